@@ -1,0 +1,1 @@
+"""What the API and the worker have in common: the vocabulary and the store. Internal."""

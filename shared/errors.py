@@ -1,0 +1,71 @@
+"""The one shape of an error, whether it refuses a request or ends a job."""
+
+from typing import Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+
+class Error(BaseModel):
+    message: str = Field(description="The cause and the way out.")
+    type: str
+    param: str | None = Field(description="The field at fault, if one is.")
+    code: str
+
+
+class JobError(Error):
+    status: int = Field(description="The HTTP status that fits.")
+
+    @classmethod
+    def of(cls, status: int, code: str, message: str, param: str | None = None) -> Self:
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        return cls(message=message, type=kind, param=param, code=code, status=status)
+
+
+class ErrorReply(BaseModel):
+    error: Error
+
+
+class StokerError(Exception):
+    """Something that could not be done, worded for the user who asked for it."""
+
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.error = JobError.of(status, code, message, param)
+
+
+class UnavailableError(StokerError):
+    """Redis cannot serve now. The same call may succeed later."""
+
+    def __init__(self, message: str, code: str = "redis_unavailable") -> None:
+        super().__init__(503, code, message)
+
+
+class FatalError(Exception):
+    """Stops a command. Its message is the one line that the user sees."""
+
+
+def invalid(message: str, param: str | None = None) -> StokerError:
+    return StokerError(400, "invalid_request", message, param)
+
+
+def no_such_job(job_id: str) -> StokerError:
+    message = f"There is no job {job_id[:80]!r}. It may have been deleted, or ended too long ago."
+    return StokerError(404, "job_not_found", message)
+
+
+def explain(failure: ValidationError) -> StokerError:
+    """Word the first thing that is wrong with a request's body."""
+    problem = failure.errors(include_url=False, include_input=False)[0]
+    field = ".".join(map(str, problem["loc"]))[:200]
+    match problem["type"]:
+        case "json_invalid":
+            message = f"The body is not valid JSON: {problem['ctx']['error']}."
+            return StokerError(400, "invalid_json", message)
+        case "missing":
+            return invalid(f"`{field}` is required.", field)
+        case "extra_forbidden":
+            return invalid(f"Unknown field `{field}`. Options for vLLM go inside `input`.", field)
+        case _ if not field:
+            return invalid("The body must be a JSON object.")
+        case _:
+            return invalid(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.", field)

@@ -1,0 +1,61 @@
+"""What happens to a job, as its viewers see it."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import orjson
+from pydantic import BaseModel, Field
+
+from shared.jobs import Job, Json
+
+
+class _Numbered(BaseModel):
+    job_id: str
+    seq: int = Field(description="Counts from 1 for each job, without gaps.")
+
+
+class Started(_Numbered):
+    """An attempt has begun."""
+
+    type: Literal["started"] = "started"
+    attempt: int
+
+
+class Delta(_Numbered):
+    """More of the answer."""
+
+    type: Literal["delta"] = "delta"
+    text: str = Field(description="The first choice's new text. It may hold several tokens.")
+    choices: list[Json] = Field(description="The engine's own entries, in the order they came.")
+
+
+class Reset(_Numbered):
+    """Drop what you have: the answer starts again."""
+
+    type: Literal["reset"] = "reset"
+
+
+class Done(_Numbered):
+    """The job has ended. This is its last event."""
+
+    type: Literal["done"] = "done"
+    job: Job
+
+
+Event = Started | Delta | Reset | Done
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedEvent:
+    """An event on its way to a viewer. It is encoded once, however far it travels."""
+
+    seq: int
+    json: bytes
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        return cls(event.seq, event.model_dump_json().encode())
+
+    @classmethod
+    def read(cls, json: bytes) -> Self:
+        return cls(orjson.loads(json)["seq"], json)

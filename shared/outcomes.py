@@ -1,0 +1,36 @@
+"""The ways in which an attempt can come out. A worker decides, and the store acts on it."""
+
+from dataclasses import dataclass
+
+from shared.errors import JobError
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """The job succeeds."""
+
+    output: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """The job fails at once, since another attempt would go the same way."""
+
+    error: JobError
+
+
+@dataclass(frozen=True, slots=True)
+class Faulted:
+    """The engine let the job down. It is tried again, and fails with `error` the last time."""
+
+    error: JobError
+
+
+@dataclass(frozen=True, slots=True)
+class HandedBack:
+    """The job goes back to the queue, and the attempt does not count."""
+
+    reason: str
+
+
+Outcome = Answered | Failed | Faulted | HandedBack

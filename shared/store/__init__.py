@@ -1,0 +1,29 @@
+"""All of Redis. Nothing outside this package knows a key, a script or the client library."""
+
+from types import TracebackType
+from typing import Self
+
+from shared.store.channels import Channels
+from shared.store.claims import Claims
+from shared.store.connection import Connection
+from shared.store.events import Events
+from shared.store.fleet import Fleet
+from shared.store.jobs import Jobs
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        self.connection = Connection(url)
+        self.channels = Channels(self.connection)
+        self.jobs = Jobs(self.connection)
+        self.claims = Claims(self.connection, self.channels)
+        self.events = Events(self.connection, self.channels)
+        self.fleet = Fleet(self.connection)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        await self.connection.close()

@@ -1,0 +1,100 @@
+"""Pub/sub for a whole process, on one connection.
+
+Pub/sub drops whatever a subscriber misses. So a listener is called with `NUDGE` each time Redis
+confirms its channel, at first and after every reconnect, and should then look at the stored truth.
+redis-py's own PubSub hides both moments, which is why this speaks to a bare connection.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from redis.asyncio.connection import AbstractConnection
+
+from shared.errors import UnavailableError
+from shared.store.connection import TIMEOUT, Connection
+
+log = logging.getLogger(__name__)
+
+Listener = Callable[[bytes], None]
+
+NUDGE = b""
+# Each ping draws a reply, so a read that times out means that the connection is dead.
+PING_INTERVAL = TIMEOUT / 3
+RECONNECT_DELAY = 0.25
+
+
+class Channels:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._listeners: dict[bytes, set[Listener]] = {}
+        self._changed: set[bytes] = set()
+        self._wake = asyncio.Event()
+
+    @contextmanager
+    def listen(self, channel: str, listener: Listener) -> Iterator[None]:
+        name = channel.encode()
+        listeners = self._listeners.setdefault(name, set())
+        listeners.add(listener)
+        # Redis confirms a repeated SUBSCRIBE too, so a second listener gets its nudge.
+        self._note_change(name)
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[name]
+                self._note_change(name)
+
+    def nudge_all(self) -> None:
+        for name in self._listeners:
+            self._tell(name, NUDGE)
+
+    async def run(self) -> None:
+        """Keep the connection up, until cancelled."""
+        while True:
+            wire = self._connection.pool.make_connection()
+            try:
+                with self._connection.reaching():
+                    await wire.connect()
+                self._changed = set(self._listeners)
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._write(wire))
+                    tasks.create_task(self._read(wire))
+            except* UnavailableError as errors:
+                log.debug("Pub/sub reconnects. %s", errors.exceptions[0])
+            finally:
+                await wire.disconnect(nowait=True)
+            await asyncio.sleep(RECONNECT_DELAY)
+
+    def _note_change(self, name: bytes) -> None:
+        self._changed.add(name)
+        self._wake.set()
+
+    async def _write(self, wire: AbstractConnection) -> None:
+        while True:
+            self._wake.clear()
+            changed, self._changed = self._changed, set()
+            commands = [
+                ("SUBSCRIBE" if name in self._listeners else "UNSUBSCRIBE", name)
+                for name in changed
+            ]
+            with self._connection.reaching():
+                await wire.send_packed_command(wire.pack_commands(commands or [("PING",)]))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PING_INTERVAL):
+                    await self._wake.wait()
+
+    async def _read(self, wire: AbstractConnection) -> None:
+        with self._connection.reaching():
+            while True:
+                match await wire.read_response(push_request=True):
+                    case [b"message", name, message]:
+                        self._tell(name, message)
+                    case [b"subscribe", name, _]:
+                        self._tell(name, NUDGE)
+
+    def _tell(self, name: bytes, message: bytes) -> None:
+        for listener in self._listeners.get(name, ()):
+            listener(message)

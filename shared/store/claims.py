@@ -1,0 +1,114 @@
+"""Jobs as a worker handles them: claim, keep the lease, finish."""
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import orjson
+
+from shared.fleet import ModelCard, WorkerStatus
+from shared.jobs import Priority, Room, Size
+from shared.outcomes import Answered, Failed, Faulted, HandedBack, Outcome
+from shared.store import keys
+from shared.store.channels import Channels, Listener
+from shared.store.connection import Command, Connection
+from shared.store.jobs import UNCLAIMED_BODY_SECONDS
+from shared.store.records import MICROSECONDS, microseconds
+
+# Seconds. Short enough that a dead worker's jobs move within ten, and long enough for a worker
+# to miss three heartbeats.
+LEASE = 5.0
+HEARTBEAT_INTERVAL = 1.0
+# The most jobs that one script claims, so that it holds Redis for a few milliseconds.
+MAX_CLAIM = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    job_id: str
+    token: str
+    model: str
+    priority: Priority
+    size: Size
+    timeout: float
+    seq: int  # of the attempt's `started` event
+
+    @property
+    def name(self) -> bytes:
+        """The claim as Redis speaks of it, when it tells a worker that it is lost."""
+        return f"{self.token} {self.job_id}".encode()
+
+
+class Claims:
+    def __init__(self, connection: Connection, channels: Channels) -> None:
+        self._connection = connection
+        self._channels = channels
+
+    def on_work(self, model: str, wake: Callable[[], None]) -> AbstractContextManager[None]:
+        """Call `wake` when an empty queue of the model gets a job."""
+        return self._channels.listen(keys.WORK_CHANNEL(model), lambda _: wake())
+
+    def on_lost(self, worker: str, abort: Listener) -> AbstractContextManager[None]:
+        """Call `abort` with the name of each of the worker's claims whose job is cancelled."""
+        return self._channels.listen(keys.ABORT_CHANNEL(worker), abort)
+
+    async def claim(self, worker: str, models: Sequence[str], room: Room, turn: int) -> list[Claim]:
+        """Take what there is room for. `turn` counts the claims that the worker has had."""
+        token = secrets.token_hex(8)
+        rows = await self._connection.run(
+            "claim",
+            *(worker, token, microseconds(LEASE), turn, MAX_CLAIM),
+            *(room.sequences, room.other_sequences, room.other_prompt_tokens),
+            *models,
+        )
+        return [
+            Claim(
+                job_id=job_id.decode(),
+                token=token,
+                model=model.decode(),
+                priority=Priority(priority.decode()),
+                size=Size(int(sequences), int(prompt_tokens)),
+                timeout=int(timeout) / MICROSECONDS,
+                seq=seq,
+            )
+            for job_id, model, priority, sequences, prompt_tokens, timeout, seq in rows
+        ]
+
+    async def finish(self, claim: Claim, outcome: Outcome) -> bool:
+        """Act on an attempt's outcome. False if the claim no longer stands, or this is a repeat."""
+        before: list[Command] = []
+        match outcome:
+            case Answered(output):
+                offer = keys.OFFERED_OUTPUT(claim.job_id, claim.token)
+                before.append(("SET", offer, output, "EX", UNCLAIMED_BODY_SECONDS))
+                how = ["answered"]
+            case Failed(error):
+                how = ["failed", error.model_dump_json()]
+            case Faulted(error):
+                how = ["faulted", error.model_dump_json()]
+            case HandedBack():
+                how = ["handed_back"]
+        return bool(
+            await self._connection.run("finish", claim.job_id, claim.token, *how, before=before)
+        )
+
+    async def heartbeat(
+        self, status: WorkerStatus, cards: Iterable[ModelCard], held: Iterable[Claim]
+    ) -> list[bytes]:
+        """Renew the lease and settle claims both ways. Returns the names of those lost."""
+        lost: list[bytes] = await self._connection.run(
+            "heartbeat",
+            *(status.id, microseconds(LEASE), status.model_dump_json()),
+            orjson.dumps({card.id: card.model_dump_json() for card in cards}),
+            orjson.dumps({claim.job_id: claim.token for claim in held}),
+        )
+        return lost
+
+    async def leave(self, worker: str) -> None:
+        await self._connection.run("leave", worker)
+
+    async def reap(self) -> str | None:
+        """Take back the jobs of one worker whose lease has ended, and name it."""
+        worker = await self._connection.run("reap", microseconds(LEASE))
+        return worker.decode() if worker else None

@@ -1,0 +1,127 @@
+"""The way to Redis: a bounded pool, scripts, and its failures in Stoker's words."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from arq import ArqRedis
+from redis.asyncio import BlockingConnectionPool
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import AuthenticationError, NoScriptError, RedisError, ResponseError
+from redis.exceptions import ConnectionError as RedisConnectionError
+
+from shared.errors import FatalError, UnavailableError
+from shared.logs import without_secrets
+from shared.store import keys
+from shared.store.scripts import script
+
+log = logging.getLogger(__name__)
+
+Argument = str | bytes | int | float
+Command = Sequence[Argument]
+
+# Redis works on one command at a time, so more connections would only move the waiting there.
+POOL_SIZE = 32
+# Silence for this many seconds means a half-open connection or a frozen server.
+TIMEOUT = 5.0
+
+
+class Connection:
+    def __init__(self, url: str) -> None:
+        self.address = without_secrets(url)
+        try:
+            self.pool = BlockingConnectionPool.from_url(
+                url,
+                max_connections=POOL_SIZE,
+                timeout=TIMEOUT,
+                socket_timeout=TIMEOUT,
+                socket_connect_timeout=TIMEOUT,
+                # A pooled connection may have died unseen, and all we send is safe to send twice.
+                retry=Retry(NoBackoff(), 1),
+                retry_on_error=[RedisConnectionError],
+            )
+            self.pool.make_connection()
+        except (TypeError, ValueError, RedisError) as error:
+            raise FatalError(f"--redis: {error}") from error
+        self.redis = ArqRedis(self.pool)
+
+    async def run(
+        self,
+        name: str,
+        *args: Argument,
+        before: Sequence[Command] = (),
+    ) -> Any:
+        """Run a script. Large bodies go in `before`, which shares its transaction but not Lua."""
+        return (await self.run_all([*before, self.command(name, *args)], name))[-1]
+
+    def command(self, name: str, *args: Argument) -> Command:
+        return ("EVALSHA", script(name).sha, 0, *args)
+
+    async def run_all(self, commands: Sequence[Command], *scripts: str) -> list[Any]:
+        """Run commands as one transaction. `scripts` names those that they call."""
+        with self.reaching():
+            try:
+                return await self._send(commands)
+            except NoScriptError:
+                await self._send([("SCRIPT", "LOAD", script(name).source) for name in scripts])
+                return await self._send(commands)
+
+    async def _send(self, commands: Sequence[Command]) -> list[Any]:
+        if len(commands) == 1:
+            return [await self.redis.execute_command(*commands[0])]
+        transaction = self.redis.pipeline()
+        for command in commands:
+            transaction.execute_command(*command)
+        replies = await transaction.execute(raise_on_error=False)
+        # Raised here because redis-py would put the command, prompt and all, in the message.
+        for reply in replies:
+            if isinstance(reply, ResponseError):
+                raise reply
+        return replies
+
+    @contextmanager
+    def reaching(self) -> Iterator[None]:
+        """Turn whatever goes wrong with Redis into an `UnavailableError`."""
+        try:
+            yield
+        except (RedisError, OSError) as error:
+            cause = str(error).rpartition("caused error: ")[2].rstrip(".")
+            if "maxmemory" in cause:
+                raise out_of_memory() from error
+            if cause.startswith("NEWER_FORMAT"):
+                raise UnavailableError(self._newer_format(), "newer_format") from error
+            message = f"Redis at {self.address} is unavailable: {cause}. Try again shortly."
+            raise UnavailableError(message) from error
+
+    async def ping(self) -> None:
+        await self.run_all([("PING",)])
+
+    async def check(self) -> bool:
+        """Whether Redis answers. Stops the program over what no waiting will put right."""
+        try:
+            await self.run("check")
+        except UnavailableError as error:
+            if error.error.code == "newer_format":
+                raise FatalError(self._newer_format()) from error
+            if isinstance(error.__cause__, AuthenticationError):
+                message = f"--redis: {self.address} wants another user name or password."
+                raise FatalError(message) from error
+            log.warning("%s", error)
+            return False
+        return True
+
+    async def close(self) -> None:
+        await self.pool.disconnect()
+
+    def _newer_format(self) -> str:
+        return (
+            f"Redis at {self.address} holds data of a newer format than {keys.FORMAT_VERSION}, "
+            "the one that this Stoker reads. Upgrade Stoker."
+        )
+
+
+def out_of_memory() -> UnavailableError:
+    message = "Redis is nearly full. Try again when jobs have ended, or raise its maxmemory."
+    return UnavailableError(message, "redis_full")

@@ -1,0 +1,174 @@
+"""A job's events. The numbered log is the truth, and pub/sub is the fast way to its end."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import orjson
+
+from shared.errors import StokerError, UnavailableError
+from shared.events import Delta, Done, EncodedEvent, Reset
+from shared.jobs import Job, Status
+from shared.store import keys
+from shared.store.channels import NUDGE, Channels
+from shared.store.claims import Claim
+from shared.store.connection import Argument, Command, Connection
+from shared.store.jobs import Jobs
+
+# An event of more bytes is stored beside the log, and passes through neither Lua nor pub/sub.
+LARGE_EVENT = 32 * 1024
+# What the log holds in place of such an event: this mark, then its name.
+BY_NAME = b"@"
+# Events read from the log at a time, and kept for a viewer before it falls back to the log.
+PAGE = 128
+# After this many seconds of silence a viewer reads the log, in case pub/sub lost something.
+SILENCE = 10.0
+RETRY_DELAY = 0.5
+
+
+class Inbox:
+    """What pub/sub has brought for one viewer. However slow the viewer, it stays small."""
+
+    def __init__(self) -> None:
+        self.messages: deque[bytes] = deque()
+        self._arrival = asyncio.Event()
+
+    def put(self, message: bytes) -> None:
+        if message == NUDGE or len(self.messages) >= PAGE:
+            self.messages.clear()
+            message = NUDGE
+        self.messages.append(message)
+        self._arrival.set()
+
+    async def get(self) -> bytes | None:
+        """The next message, or None after a silence."""
+        if not self.messages:
+            self._arrival.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SILENCE):
+                    await self._arrival.wait()
+        return self.messages.popleft() if self.messages else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Page:
+    events: list[EncodedEvent]
+    length: int  # of the whole log
+    done_seq: int | None
+    erased: bool
+
+
+class Events:
+    def __init__(self, connection: Connection, channels: Channels) -> None:
+        self._connection = connection
+        self._channels = channels
+        self._jobs = Jobs(connection)
+        self.dismissed = False
+
+    def dismiss_viewers(self) -> None:
+        """End every `follow` and `ending` early, so that viewers resume through another API."""
+        self.dismissed = True
+        self._channels.nudge_all()
+
+    async def append(self, deltas: Sequence[tuple[Claim, Delta]]) -> list[bool]:
+        """Log and publish the deltas of many jobs in one call. Says which were accepted."""
+        args: list[Argument] = []
+        before: list[Command] = []
+        for claim, delta in deltas:
+            entry = orjson.dumps(vars(delta))
+            if len(entry) > LARGE_EVENT:
+                name = BY_NAME + f"{claim.token}:{delta.seq}".encode()
+                before.append(("HSET", keys.LARGE_EVENTS(claim.job_id), name, entry))
+                entry = name
+            args += (claim.job_id, claim.token, delta.seq, entry, delta.text)
+        return [bool(each) for each in await self._connection.run("append", *args, before=before)]
+
+    async def done_seq(self, job_id: str) -> int | None:
+        """The number of the job's `done` event, if it has ended."""
+        (seq,) = await self._connection.run_all([("HGET", keys.JOB(job_id), "done_seq")])
+        return int(seq) if seq else None
+
+    async def follow(self, job: Job, after: int) -> AsyncGenerator[EncodedEvent | None]:
+        """Every event after `after`, once and in order, to the end. None marks a silence."""
+        inbox = Inbox()
+        with self._channels.listen(keys.JOB_CHANNEL(job.id), inbox.put):
+            while True:
+                message = await inbox.get()
+                if self.dismissed:
+                    return
+                if message is None:
+                    yield None
+                elif message != NUDGE:
+                    event = EncodedEvent.read(message)
+                    if event.seq == after + 1:
+                        after += 1
+                        yield event
+                    if event.seq <= after:
+                        continue
+                try:
+                    page = await self._read(job.id, after)
+                    if page.done_seq is None and not page.erased and after > page.length:
+                        # The viewer has seen events that the log has lost, in a fail-over.
+                        after = 0
+                        yield EncodedEvent.of(Reset(job_id=job.id, seq=0))
+                    for event in page.events:
+                        after = event.seq
+                        yield event
+                    if after < page.length:
+                        inbox.put(NUDGE)
+                    elif page.erased or page.done_seq:
+                        if (seq := page.done_seq or after + 1) > after:
+                            job = await self._as_it_ended(job)
+                            yield EncodedEvent.of(Done(job_id=job.id, seq=seq, job=job))
+                        return
+                except UnavailableError:
+                    await asyncio.sleep(RETRY_DELAY)
+                    yield None
+                    inbox.put(NUDGE)
+
+    async def ending(self, job: Job) -> Job:
+        """The job, once it has ended."""
+        nudged = asyncio.Event()
+
+        def on_message(message: bytes) -> None:
+            if message == NUDGE:
+                nudged.set()
+
+        with self._channels.listen(keys.JOB_CHANNEL(job.id), on_message):
+            while not job.status.ended and not self.dismissed:
+                await nudged.wait()
+                nudged.clear()
+                job = await self._as_it_ended(job)
+        return job
+
+    async def _as_it_ended(self, job: Job) -> Job:
+        """Read the job again. To its viewers, one that was deleted is cancelled."""
+        try:
+            return await self._jobs.get(job.id)
+        except UnavailableError:
+            raise
+        except StokerError:
+            gone = {"status": Status.CANCELLED, "position": None}
+            return job if job.status.ended else job.model_copy(update=gone)
+
+    async def _read(self, job_id: str, after: int) -> _Page:
+        log = keys.EVENTS(job_id)
+        entries, length, (status, done_seq) = await self._connection.run_all(
+            [
+                ("LRANGE", log, after, after + PAGE - 1),
+                ("LLEN", log),
+                ("HMGET", keys.JOB(job_id), "status", "done_seq"),
+            ]
+        )
+        events = []
+        for seq, entry in enumerate(entries, after + 1):
+            if not entry.startswith(BY_NAME):
+                events.append(EncodedEvent(seq, entry))
+                continue
+            (large,) = await self._connection.run_all([("HGET", keys.LARGE_EVENTS(job_id), entry)])
+            if large:  # It is gone only if the whole log has just gone too.
+                events.append(EncodedEvent(seq, large))
+            break
+        return _Page(events, length, int(done_seq) if done_seq else None, erased=status is None)

@@ -1,0 +1,177 @@
+"""Jobs as the API handles them: submit, read, list, cancel, erase, and let time pass."""
+
+import hashlib
+import heapq
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+from arq.jobs import serialize_job
+from pydantic_core import to_json
+
+from shared.errors import StokerError, no_such_job
+from shared.jobs import Job, JobList, Json, Priority, Request, Size, Status, new_job_id
+from shared.store import keys, records
+from shared.store.connection import Command, Connection, out_of_memory
+
+# The owner of work that came without an API key, and the lane of an owner's single jobs.
+ANONYMOUS = "-"
+SINGLE_JOBS = "jobs"
+# A body that is written ahead of its script expires after this long, should the script not run.
+UNCLAIMED_BODY_SECONDS = 60
+# The most jobs that one script expires or erases, so that it holds Redis for a few milliseconds.
+SWEEP_SIZE = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Idempotency:
+    key: str
+    fingerprint: str
+
+
+@dataclass(frozen=True, slots=True)
+class NewJob:
+    request: Request
+    model: str
+    size: Size
+    priority: Priority
+    timeout: float
+    expires_in: float
+    metadata: Json
+    keep_job: float
+    keep_events: float
+    owner: str = ANONYMOUS
+    lane: str = SINGLE_JOBS
+    idempotency: Idempotency | None = None
+
+
+class Jobs:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def submit(self, job: NewJob) -> Job:
+        job_id = new_job_id()
+        fields: dict[str, Any] = {
+            "model": job.model,
+            "endpoint": job.request.endpoint,
+            "priority": job.priority,
+            "owner": job.owner,
+            "lane": job.lane,
+            "sequences": job.size.sequences,
+            "prompt_tokens": job.size.prompt_tokens,
+            "metadata": to_json(job.metadata),
+            "timeout": records.microseconds(job.timeout),
+            "expires_in": records.microseconds(job.expires_in),
+            "keep_job": records.microseconds(job.keep_job),
+            "keep_events": records.microseconds(job.keep_events),
+        }
+        if job.idempotency:
+            fields["idempotency_key"] = hashlib.sha256(job.idempotency.key.encode()).hexdigest()
+            fields["fingerprint"] = job.idempotency.fingerprint
+        now = time.time_ns() // 1_000_000
+        packed = serialize_job(
+            records.ARQ_FUNCTION, (job.request,), {}, None, now, serializer=records.pack
+        )
+        write = ("SET", keys.REQUEST(job_id), packed, "NX", "EX", UNCLAIMED_BODY_SECONDS)
+        pairs = chain.from_iterable(fields.items())
+        match await self._connection.run("submit", job_id, *pairs, before=[write]):
+            case [b"queued", record]:
+                return records.as_job(records.as_record(record))
+            case [b"exists", first_id]:
+                return await self.get(first_id.decode())
+            case [b"conflict", first_id]:
+                message = (
+                    f"This idempotency key made {first_id.decode()} from another body. "
+                    "Send that body again, or use a new key."
+                )
+                raise StokerError(409, "idempotency_conflict", message)
+            case _:
+                raise out_of_memory()
+
+    async def get(self, job_id: str) -> Job:
+        if jobs := await self._get_many([job_id]):
+            return jobs[0]
+        raise no_such_job(job_id)
+
+    async def page(self, status: Status | None, limit: int, after: str | None) -> JobList:
+        """Jobs older than `after`, newest first."""
+        start = f"({after}" if after else "+"
+        indexes = await self._connection.run_all(
+            [
+                ("ZREVRANGEBYLEX", keys.INDEX(ANONYMOUS, each), start, "-", "LIMIT", 0, limit + 1)
+                for each in ([status] if status else Status)
+            ]
+        )
+        ids = [id.decode() for id in islice(heapq.merge(*indexes, reverse=True), limit + 1)]
+        shown = ids[:limit]
+        return JobList(
+            data=await self._get_many(shown),
+            first_id=shown[0] if shown else None,
+            last_id=shown[-1] if shown else None,
+            has_more=len(ids) > limit,
+        )
+
+    async def cancel(self, job_id: str) -> Job:
+        await self._connection.run("cancel", job_id)
+        return await self.get(job_id)
+
+    async def erase(self, job_id: str) -> None:
+        if not await self._connection.run("erase", job_id):
+            raise no_such_job(job_id)
+
+    async def retry(self, job_id: str, idempotency_key: str | None = None) -> Job:
+        """Submit anew what a job was given, if it ended without an answer."""
+        record, packed = await self._connection.run_all(
+            [("HGETALL", keys.JOB(job_id)), ("GET", keys.REQUEST(job_id))]
+        )
+        if not record:
+            raise no_such_job(job_id)
+        status = Status(record[b"status"].decode())
+        if not status.ended or status is Status.SUCCEEDED:
+            message = f"Only a failed, cancelled or expired job can be retried; this is {status}."
+            raise StokerError(409, "not_retryable", message)
+        job = _as_submitted(record, packed)
+        if idempotency_key:
+            job = replace(job, idempotency=Idempotency(idempotency_key, fingerprint=job_id))
+        return await self.submit(job)
+
+    async def expire_overdue(self) -> bool:
+        """End some of the jobs that have waited too long. True if there may be more."""
+        return bool(await self._connection.run("expire", SWEEP_SIZE) == SWEEP_SIZE)
+
+    async def erase_old(self) -> bool:
+        """Erase some of the jobs that ended long enough ago. True if there may be more."""
+        return bool(await self._connection.run("retire", SWEEP_SIZE) == SWEEP_SIZE)
+
+    async def _get_many(self, ids: Sequence[str]) -> list[Job]:
+        commands: list[Command] = []
+        for job_id in ids:
+            commands.append(self._connection.command("get", job_id))
+            commands.append(("MGET", keys.OUTPUT(job_id), keys.TEXT(job_id)))
+        replies = await self._connection.run_all(commands, "get")
+        return [
+            records.as_job(records.as_record(pairs), *bodies)
+            for pairs, bodies in zip(replies[::2], replies[1::2], strict=True)
+            if pairs
+        ]
+
+
+def _as_submitted(record: records.Record, packed: bytes) -> NewJob:
+    def seconds(field: bytes) -> float:
+        return int(record[field]) / records.MICROSECONDS
+
+    job = records.as_job(record)
+    return NewJob(
+        request=records.unpack(packed)["a"][0],
+        model=job.model,
+        size=Size(int(record[b"sequences"]), int(record[b"prompt_tokens"])),
+        priority=job.priority,
+        timeout=seconds(b"timeout"),
+        expires_in=seconds(b"expires_in"),
+        metadata=job.metadata,
+        keep_job=seconds(b"keep_job"),
+        keep_events=seconds(b"keep_events"),
+        owner=record[b"owner"].decode(),
+    )

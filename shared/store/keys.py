@@ -1,0 +1,60 @@
+"""Every Redis key and channel. Lua gets the same table: `keys.JOB(id)` there too."""
+
+from dataclasses import dataclass
+
+from arq.constants import job_key_prefix, retry_key_prefix
+
+# Raise it, and migrate, when what is stored under these keys changes its meaning.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    template: str
+
+    def __call__(self, *parts: str) -> str:
+        return self.template % parts
+
+
+FORMAT = Key("stoker:format")
+
+# A job, by id. `erase` in lua/lib/lifecycle.lua deletes all of these.
+JOB = Key("stoker:job:%s")  # hash: the one truth about its state
+REQUEST = Key(job_key_prefix + "%s")  # arq's job record: the one copy of the request
+ARQ_TRIES = Key(retry_key_prefix + "%s")  # arq counts here; Stoker only tidies up
+OUTPUT = Key("stoker:output:%s")  # the whole response
+TEXT = Key("stoker:text:%s")  # the text that viewers were sent since the last reset
+EVENTS = Key("stoker:events:%s")  # list: event number n is at index n - 1
+LARGE_EVENTS = Key("stoker:large-events:%s")  # hash: events that the list only names
+IDEMPOTENCY = Key("stoker:idempotency:%s:%s")  # by owner and hashed key: a job's id
+
+# By job and claim: a response that waits for its script. It expires if that never comes.
+OFFERED_OUTPUT = Key("stoker:offered-output:%s:%s")
+
+# A queue, by priority and model. The model comes last, since its name may hold anything.
+QUEUED = Key("stoker:queued:%s:%s")  # sorted set: every queued job, by age
+OWNERS = Key("stoker:owners:%s:%s")  # list: the owners that have work, next turn last
+LANES = Key("stoker:lanes:%s:%s:%s")  # list, by owner too: its lanes, likewise
+LANE = Key("stoker:lane:%s:%s:%s:%s")  # sorted set, by owner and lane too: jobs by age
+BACKING_OFF = Key("stoker:backing-off:%s")  # sorted set, by model: jobs by the time of their retry
+
+# Across jobs.
+INDEX = Key("stoker:index:%s:%s")  # sorted set, by owner and status: ids, in their own order
+EXPIRIES = Key("stoker:expiries")  # sorted set: queued jobs, by when they expire
+RETAINED = Key("stoker:retained")  # sorted set: ended jobs, by when they are erased
+QUEUED_COUNTS = Key("stoker:queued-counts")  # hash: jobs by model
+RUNNING_COUNTS = Key("stoker:running-counts")  # hash: jobs by model
+
+# The fleet.
+LEASES = Key("stoker:leases")  # sorted set: workers, by when their lease ends
+CLAIMS = Key("stoker:claims:%s")  # hash, by worker: claim tokens by job
+WORKERS = Key("stoker:workers")  # hash: the last report of each worker
+MODELS = Key("stoker:models")  # sorted set: models, by when a worker last served them
+MODEL_CARDS = Key("stoker:model-cards")  # hash: how vLLM listed each
+REAPER = Key("stoker:reaper")  # expires in a gap of service; holds when service last began
+HEALTH = Key("stoker:health:%s")  # arq's health key, by host; it expires
+
+# Channels. They span a server's databases, so a message only ever names ids, or nothing.
+JOB_CHANNEL = Key("stoker:channel:job:%s")  # an event, or an empty nudge to read the log
+WORK_CHANNEL = Key("stoker:channel:work:%s")  # by model: an empty nudge to claim
+ABORT_CHANNEL = Key("stoker:channel:abort:%s")  # by worker: the token and id of a claim it lost

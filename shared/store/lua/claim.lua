@@ -1,0 +1,66 @@
+-- Gives a worker as many jobs as it has room for. If the reply is lost, the worker's heartbeat
+-- shows that it is not running them, and they are taken back.
+--
+-- Input:  worker, token, lease, turn, most jobs, the three numbers of a `Room`, models...
+-- Reply:  {id, model, priority, sequences, prompt tokens, timeout, seq of `started`} for each job
+-- Events: `started`; `done` for a job that is found to have expired
+
+-- One claim in this many prefers the lowest priority, so that no work starves.
+local LOWEST_FIRST_EVERY = 20
+local LOWEST_FIRST = {'bulk', 'normal', 'interactive'}
+
+local worker, token, lease = ARGV[1], ARGV[2], ARGV[3]
+local turn, most_jobs = tonumber(ARGV[4]), tonumber(ARGV[5])
+local room, other_room, other_tokens = tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
+local models = {unpack(ARGV, 9)}
+
+local function end_backoffs(model)
+  for _, id in ipairs(due(keys.BACKING_OFF(model), most_jobs)) do
+    call('ZREM', keys.BACKING_OFF(model), id)
+    join_lane(load_job(id))
+  end
+end
+
+local function next_job()
+  local lowest_first = turn % LOWEST_FIRST_EVERY == LOWEST_FIRST_EVERY - 1
+  for _, priority in ipairs(lowest_first and LOWEST_FIRST or PRIORITIES) do
+    if priority == 'interactive' or (other_room > 0 and other_tokens > 0) then
+      for i = 1, #models do
+        local job = take_turn(priority, models[(turn + i) % #models + 1])
+        if job then return job end
+      end
+    end
+  end
+end
+
+local function start(job, may_wait)
+  move(job, 'running', {
+    worker = worker, claim = token, started_at = now, may_wait = may_wait,
+    attempts = job.attempts + 1,
+  })
+  call('HSET', keys.CLAIMS(worker), job.id, token)
+  count(keys.RUNNING_COUNTS(), job.model, 1)
+  local seq = emit(job.id, '"type":"started","attempt":' .. job.attempts)
+  return {job.id, job.model, job.priority, job.sequences, job.prompt_tokens, job.timeout, seq}
+end
+
+run_even_when_full()
+for _, model in ipairs(models) do end_backoffs(model) end
+
+local claims = {}
+for _ = 1, most_jobs do
+  local job = room > 0 and next_job()
+  if not job then break end
+  local may_wait = call('ZSCORE', keys.EXPIRIES(), job.id) - now
+  if may_wait <= 0 then
+    expire(job)
+  else
+    claims[#claims + 1] = start(job, may_wait)
+    turn = turn + 1
+    room, other_room = room - job.sequences, other_room - job.sequences
+    other_tokens = other_tokens - job.prompt_tokens
+  end
+end
+-- No claim without a lease, or nothing would ever take it back.
+if #claims > 0 then call('ZADD', keys.LEASES(), now + lease, worker) end
+return claims

@@ -1,0 +1,59 @@
+-- What every script starts with: the format check, the clock, and reading and writing a job.
+
+local call = redis.call
+
+local stored_format = tonumber(call('GET', keys.FORMAT()))
+if stored_format and stored_format > keys.FORMAT_VERSION then
+  return redis.error_reply('NEWER_FORMAT ' .. stored_format)
+end
+
+local SECOND = 1000000
+local clock = call('TIME')
+local now = clock[1] * SECOND + clock[2]
+
+local PRIORITIES = {'interactive', 'normal', 'bulk'}
+
+local function stamp_format()
+  if not stored_format then call('SET', keys.FORMAT(), keys.FORMAT_VERSION) end
+end
+
+-- Redis at its memory limit refuses a script whose first write may grow memory, but never stops
+-- one halfway. A script that brings work to an end therefore starts with a write that cannot.
+local function run_even_when_full()
+  call('DEL', keys.JOB(''))
+end
+
+local function as_table(list, first)
+  local fields = {}
+  for i = first or 1, #list, 2 do fields[list[i]] = list[i + 1] end
+  return fields
+end
+
+local function load_job(id)
+  local job = as_table(call('HGETALL', keys.JOB(id)))
+  return job.id and job
+end
+
+-- Writes `changes` to the record and to the loaded copy. `false` removes a field.
+local function update(job, changes)
+  local set, removed = {}, {}
+  for field, value in pairs(changes) do
+    if value then
+      set[#set + 1] = field
+      set[#set + 1] = value
+    elseif job[field] then
+      removed[#removed + 1] = field
+    end
+    job[field] = value or nil
+  end
+  if #set > 0 then call('HSET', keys.JOB(job.id), unpack(set)) end
+  if #removed > 0 then call('HDEL', keys.JOB(job.id), unpack(removed)) end
+end
+
+local function count(counts, model, change)
+  if call('HINCRBY', counts, model, change) <= 0 then call('HDEL', counts, model) end
+end
+
+local function due(sorted_set, limit)
+  return call('ZRANGEBYSCORE', sorted_set, '-inf', now, 'LIMIT', 0, limit)
+end

@@ -1,0 +1,92 @@
+-- The moves that a job can make. docs/architecture.md draws them.
+
+-- A job that has outlived this many workers is taken to be what kills them.
+local MAX_LOST_WORKERS = 10
+-- A succeeded job cannot be retried, so its request is kept only if it costs little.
+local SMALL_REQUEST = 16 * 1024
+
+local function job_error(status, code, message)
+  local kind = status < 500 and 'invalid_request_error' or 'server_error'
+  return cjson.encode({status = status, code = code, message = message, type = kind, param = cjson.null})
+end
+
+local function has_ended(job)
+  return job.status ~= 'queued' and job.status ~= 'running'
+end
+
+-- Undoes all that the job's status stands for, and gives it another.
+local function move(job, status, changes)
+  if job.status == 'queued' then
+    dequeue(job)
+  elseif job.status == 'running' then
+    call('HDEL', keys.CLAIMS(job.worker), job.id)
+    count(keys.RUNNING_COUNTS(), job.model, -1)
+    changes.worker, changes.claim = false, false
+  end
+  call('ZREM', keys.INDEX(job.owner, job.status), job.id)
+  call('ZADD', keys.INDEX(job.owner, status), 0, job.id)
+  changes.status = status
+  update(job, changes)
+end
+
+local function end_job(job, status, error)
+  move(job, status, {finished_at = now, error = error, done_seq = close_log(job)})
+  call('ZADD', keys.RETAINED(), now + job.keep_job, job.id)
+  if status == 'succeeded' then
+    call('DEL', keys.TEXT(job.id))
+    local request = keys.REQUEST(job.id)
+    if call('STRLEN', request) > SMALL_REQUEST then call('UNLINK', request) end
+  end
+end
+
+local function requeue(job, backoff, changes)
+  reset_viewers(job.id)
+  changes.started_at = false
+  move(job, 'queued', changes)
+  enqueue(job, backoff)
+end
+
+local function expire(job)
+  local message = 'The job waited for longer than its `expires_in` of ' .. job.expires_in / SECOND
+    .. ' s. Check that a worker serves its model, or allow more time.'
+  end_job(job, 'expired', job_error(504, 'expired', message))
+end
+
+local function cancel(job)
+  if job.status == 'running' then
+    call('PUBLISH', keys.ABORT_CHANNEL(job.worker), job.claim .. ' ' .. job.id)
+  end
+  if not has_ended(job) then end_job(job, 'cancelled') end
+end
+
+local function hand_back(job)
+  requeue(job, 0, {attempts = job.attempts - 1})
+end
+
+local function lose_worker(job)
+  local lost = (job.lost_workers or 0) + 1
+  if lost < MAX_LOST_WORKERS then return requeue(job, 0, {lost_workers = lost}) end
+  local message = lost .. ' workers died while they ran this job. Check their logs and memory.'
+  end_job(job, 'failed', job_error(500, 'worker_lost', message))
+end
+
+-- Removes a worker from the fleet, and calls `take_back` with each job that it held.
+local function dismiss(worker, take_back)
+  for _, id in ipairs(call('HKEYS', keys.CLAIMS(worker))) do
+    local job = load_job(id)
+    if job then take_back(job) end
+  end
+  call('DEL', keys.CLAIMS(worker))
+  call('ZREM', keys.LEASES(), worker)
+  call('HDEL', keys.WORKERS(), worker)
+end
+
+-- For a job that has ended.
+local function erase(job)
+  local id = job.id
+  call('UNLINK', keys.JOB(id), keys.REQUEST(id), keys.ARQ_TRIES(id), keys.OUTPUT(id),
+    keys.TEXT(id), keys.EVENTS(id), keys.LARGE_EVENTS(id))
+  call('ZREM', keys.INDEX(job.owner, job.status), id)
+  call('ZREM', keys.RETAINED(), id)
+  if job.idempotency_key then call('DEL', keys.IDEMPOTENCY(job.owner, job.idempotency_key)) end
+end

@@ -1,0 +1,44 @@
+-- Queues a job whose request has just been written under its own key.
+--
+-- Input: the id, then the record's fields and values
+-- Reply: {'queued', record}
+--        {'exists', id}    this call was sent before, or its idempotency key and body were
+--        {'conflict', id}  its idempotency key was, with another body
+--        {'full'}
+
+-- The rest is for the answers of the jobs that are already in.
+local MEMORY_FOR_NEW_WORK = 0.8
+
+local function nearly_full()
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' then return false end -- Some hosts forbid INFO.
+  local limit = tonumber(info:match('\nmaxmemory:(%d+)')) or 0
+  return limit > 0 and tonumber(info:match('\nused_memory:(%d+)')) >= limit * MEMORY_FOR_NEW_WORK
+end
+
+local id, fields = ARGV[1], as_table(ARGV, 2)
+
+local function refuse(...)
+  call('UNLINK', keys.REQUEST(id))
+  return {...}
+end
+
+if call('EXISTS', keys.JOB(id)) == 1 then return {'exists', id} end
+
+local idempotency = fields.idempotency_key and keys.IDEMPOTENCY(fields.owner, fields.idempotency_key)
+local first = idempotency and call('GET', idempotency)
+if first then
+  local same_body = call('HGET', keys.JOB(first), 'fingerprint') == fields.fingerprint
+  return refuse(same_body and 'exists' or 'conflict', first)
+end
+if nearly_full() or call('PERSIST', keys.REQUEST(id)) == 0 then return refuse('full') end
+
+stamp_format()
+if idempotency then call('SET', idempotency, id) end
+fields.id, fields.status, fields.created_at = id, 'queued', now
+fields.attempts, fields.may_wait = 0, fields.expires_in
+local job = {id = id}
+update(job, fields)
+call('ZADD', keys.INDEX(job.owner, 'queued'), 0, id)
+enqueue(job, 0)
+return {'queued', describe(id)}

@@ -1,0 +1,63 @@
+"""How jobs are written down: arq's job record, and the hash that holds a job's state."""
+
+from typing import Any
+
+import orjson
+from pydantic_core import from_json
+
+from shared.errors import JobError
+from shared.jobs import Endpoint, Job, Priority, Request, Status, text_of
+
+ARQ_FUNCTION = "attempt"
+# Times are stored as whole microseconds on Redis's clock, which Lua's numbers hold exactly.
+MICROSECONDS = 1_000_000
+
+Record = dict[bytes, bytes]
+
+
+def microseconds(seconds: float) -> int:
+    return round(seconds * MICROSECONDS)
+
+
+def pack(job: dict[str, Any]) -> bytes:
+    """arq's serializer: a line of JSON, then the body for vLLM as it is. Never pickle."""
+    request: Request = job["a"][0]
+    head = {**job, "a": [request.endpoint, request.stream]}
+    return b"%b\n%b" % (orjson.dumps(head), request.body)
+
+
+def unpack(packed: bytes) -> dict[str, Any]:
+    head, _, body = packed.partition(b"\n")
+    job: dict[str, Any] = orjson.loads(head)
+    endpoint, stream = job["a"]
+    return {**job, "a": (Request(Endpoint(endpoint), stream, body),)}
+
+
+def as_record(pairs: list[bytes]) -> Record:
+    """A hash as a script returns it."""
+    return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+
+def as_job(record: Record, output: bytes | None = None, sent_text: bytes | None = None) -> Job:
+    def time(field: bytes) -> float | None:
+        return int(record[field]) / MICROSECONDS if field in record else None
+
+    status = Status(record[b"status"].decode())
+    response = None if output is None else from_json(output)
+    partial_text = sent_text.decode() if sent_text and status.ended else None
+    return Job(
+        id=record[b"id"].decode(),
+        status=status,
+        model=record[b"model"].decode(),
+        endpoint=Endpoint(record[b"endpoint"].decode()),
+        priority=Priority(record[b"priority"].decode()),
+        position=int(record[b"position"]) if b"position" in record else None,
+        attempts=int(record[b"attempts"]),
+        text=partial_text if response is None else text_of(response),
+        output=response,
+        error=JobError.model_validate_json(record[b"error"]) if b"error" in record else None,
+        metadata=from_json(record[b"metadata"]),
+        created_at=int(record[b"created_at"]) / MICROSECONDS,
+        started_at=time(b"started_at"),
+        finished_at=time(b"finished_at"),
+    )
