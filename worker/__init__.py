@@ -1,0 +1,1 @@
+"""Feeds one vLLM server from the queue. Internal."""

@@ -1,0 +1,150 @@
+"""Decides how much work the engine should be given now. No I/O, and time is passed in.
+
+It counts the worker's own work, so room appears the moment a job ends. Samples of the engine's
+load lag, so they only move the limit and never gate a single job.
+"""
+
+import math
+from dataclasses import dataclass
+
+from shared.jobs import Priority, Room, Size
+from worker.engine.load import Load
+from worker.limit import UNSEEN, Limit
+from worker.rate import Rate
+
+# The limit for an engine that publishes no load, unless --max-running gives one.
+BLIND_LIMIT = 64
+
+# vLLM never displaces a running request. So for this many seconds after an interactive job,
+# other work stays this far under the ceiling, and the next chat finds a slot free.
+INTERACTIVE_MEMORY = 30.0
+HEADROOM = 0.04
+
+# Prompt tokens that may wait for prefill: a usual step's budget, plus what the engine gets
+# through before the next sample. More would only stand in front of the next chat.
+PREFILL_BUDGET = 8_192
+
+# A sample costs vLLM some 15 ms, so they come quickly only while the limit is being sought.
+QUICK_SAMPLING = 0.02
+SLOW_SAMPLING = 0.5
+
+FIRST_PAUSE = 0.25
+LONGEST_PAUSE = 4.0
+
+
+@dataclass(slots=True)
+class _Held:
+    sequences: int
+    prompt_tokens: int  # 0 once it is taken to be prefilled
+    since: float
+
+
+class Admission:
+    def __init__(self, max_running: int | None = None) -> None:
+        self.in_flight = 0  # sequences
+        self._max_running = max_running
+        self._held: dict[object, _Held] = {}  # oldest first
+        self._unprefilled = 0
+        self._limit = Limit()
+        self._load: Load | None = Load(running=0, waiting=0)
+        self._endings = Rate(memory=1.0)
+        self._prefill = Rate(memory=1.0)
+        self._sampled_at = self._changed_at = self._interactive_at = -math.inf
+        self._pause = 0.0
+        self._paused_until = -math.inf
+
+    @property
+    def limit(self) -> int:
+        if self._load is None:
+            return self._max_running or BLIND_LIMIT
+        return min(self._limit.value, self._max_running or self._limit.value)
+
+    def room(self, now: float) -> Room:
+        if now < self._paused_until:
+            return Room(0, 0, 0)
+        sequences = other_sequences = self.limit - self.in_flight
+        if now - self._interactive_at < INTERACTIVE_MEMORY and (ceiling := self._ceiling(now)):
+            reserved = math.ceil(ceiling * HEADROOM)
+            other_sequences = min(sequences, max(1, ceiling - reserved) - self.in_flight)
+        if self._load is None:
+            return Room(sequences, other_sequences, 2**31)
+        budget = PREFILL_BUDGET + int(self._prefill.per_second(now) * UNSEEN)
+        return Room(sequences, other_sequences, budget - self._unprefilled)
+
+    def start(self, key: object, priority: Priority, size: Size, now: float) -> None:
+        self._held[key] = _Held(size.sequences, size.prompt_tokens, now)
+        self.in_flight += size.sequences
+        self._unprefilled += size.prompt_tokens
+        if priority is Priority.INTERACTIVE:
+            self._interactive_at = now
+
+    def end(self, key: object, now: float, *, answered: bool) -> None:
+        if held := self._held.pop(key, None):
+            self.in_flight -= held.sequences
+            self._unprefilled -= held.prompt_tokens
+            if answered:
+                self._endings.add(held.sequences, now)
+                self._pause, self._paused_until = 0.0, -math.inf
+
+    def turned_away(self, now: float) -> None:
+        """The engine was down or answered 503. Send nothing until a job ends, or for a while."""
+        self._limit.cut_to(self.in_flight)
+        if now >= self._paused_until:
+            self._pause = min(max(FIRST_PAUSE, self._pause * 2), LONGEST_PAUSE)
+            self._paused_until = now + self._pause
+
+    def wants_sample(self, now: float) -> bool:
+        interval = SLOW_SAMPLING
+        if self._is_seeking(now):
+            # Gauges move once a step. The longer they have stood still, the longer a step is.
+            still_for = self._sampled_at - max(self._changed_at, self._newest_start())
+            interval = min(max(QUICK_SAMPLING, still_for / 4), SLOW_SAMPLING)
+        return now - self._sampled_at >= interval
+
+    def observe(self, load: Load | None, now: float) -> None:
+        previous, self._load, self._sampled_at = self._load, load, now
+        if load is None or load == previous:
+            return
+        if previous and self._changed_at > -math.inf:
+            self._prefill.add(max(0, load.prompt_tokens - previous.prompt_tokens), now)
+        self._changed_at = now
+        endings = self._endings.per_second(now)
+        self._write_off(self.in_flight - load.running - load.waiting - int(endings * UNSEEN), now)
+        self._note_prefilled(self.in_flight - load.running)
+        self._limit.update(load, self.in_flight, endings, now)
+
+    def _ceiling(self, now: float) -> int | None:
+        found = self._limit.ceiling(now)
+        return min(found or self._max_running, self._max_running) if self._max_running else found
+
+    def _is_seeking(self, now: float) -> bool:
+        """Whether only a sample can make more room, and it is likely to."""
+        if self._load is None or self.in_flight >= (self._max_running or math.inf):
+            return False
+        if self._load.waiting and self._limit.ceiling(now):
+            return False
+        room = self.room(now)
+        blocked = room.sequences <= 0 or room.other_prompt_tokens <= 0
+        return blocked and self._endings.per_second(now) * UNSEEN < self.in_flight / 2
+
+    def _newest_start(self) -> float:
+        return next(reversed(self._held.values())).since if self._held else -math.inf
+
+    def _write_off(self, missing: int, now: float) -> None:
+        """The sequences of a job end one by one, and only the gauges tell of that."""
+        for held in self._held.values():
+            if missing <= 0 or now - held.since < 2 * UNSEEN:
+                return
+            ended = min(missing, held.sequences - 1)
+            held.sequences -= ended
+            self.in_flight -= ended
+            self._endings.add(ended, now)
+            missing -= ended
+
+    def _note_prefilled(self, not_running: int) -> None:
+        """vLLM starts requests in order, so those that it is not running are the newest."""
+        for held in reversed(self._held.values()):
+            if not_running <= 0:
+                self._unprefilled -= held.prompt_tokens
+                held.prompt_tokens = 0
+            not_running -= held.sequences

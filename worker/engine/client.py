@@ -1,0 +1,147 @@
+"""Speaks HTTP to one vLLM server."""
+
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+import aiohttp
+import httpx
+import orjson
+from httpx_aiohttp import AiohttpTransport
+
+from shared.fleet import ModelCard, ModelList
+from shared.jobs import Json, Request
+from shared.logs import without_secrets
+from shared.outcomes import Answered, HandedBack, Outcome
+from worker.engine import faults
+from worker.engine.answer import Answer
+from worker.engine.load import Load, read_load
+from worker.engine.sse import EventSplitter
+
+# vLLM closes a connection that has been idle for 5 s, so we let go of ours first.
+KEEP_ALIVE = 2.0
+# A connection that breaks within this many seconds, with no reply, was closed as it was reused.
+STALE_WITHIN = 1.0
+# No read timeout: a job may wait or think for as long as its own `timeout` allows.
+JOB_TIMEOUTS = httpx.Timeout(None, connect=10)
+LOOK_TIMEOUT = 10.0
+
+_HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
+
+
+class EngineDownError(Exception):
+    """The engine is not there, or not ready."""
+
+
+class Engine:
+    def __init__(self, url: str) -> None:
+        self.address = without_secrets(url)
+        self._pooled = _client(url, KEEP_ALIVE)
+        self._unpooled = _client(url, 0)
+
+    async def aclose(self) -> None:
+        await self._pooled.aclose()
+        await self._unpooled.aclose()
+
+    async def models(self) -> list[ModelCard]:
+        """What the engine serves, if it is healthy."""
+        health = await self._look("/health")
+        if health.is_server_error:
+            raise EngineDownError(f"/health answers {health.status_code}")
+        reply = await self._look("/v1/models")
+        if not reply.is_success:
+            raise EngineDownError(f"/v1/models answers {reply.status_code}")
+        try:
+            return ModelList.model_validate_json(reply.content).data
+        except ValueError as error:
+            raise EngineDownError("/v1/models is not a list of models; is it vLLM?") from error
+
+    async def load(self) -> Load | None:
+        """None if the engine publishes no load."""
+        reply = await self._look("/metrics")
+        if reply.is_server_error:
+            raise EngineDownError(f"/metrics answers {reply.status_code}")
+        return read_load(reply.content)
+
+    async def answer(self, request: Request, on_choices: Callable[[list[Json]], None]) -> Outcome:
+        """Run a request. Cancelling this closes its socket, which makes vLLM abort it."""
+        try:
+            async with aclosing(await self._send("POST", request.endpoint, request.body)) as reply:
+                if reply.status_code != 200:
+                    return faults.refusal(request.endpoint, reply.status_code, await reply.aread())
+                if request.stream:
+                    return await _read_stream(request, reply, on_choices)
+                return _read_whole(request, await reply.aread())
+        except (httpx.TransportError, aiohttp.ClientError) as error:
+            if _never_connected(error):
+                return HandedBack("the engine is down")
+            return faults.fault("The connection to the engine was cut.")
+        except (ValueError, TypeError, AttributeError):
+            return faults.fault("The engine's answer is not in OpenAI's format.")
+
+    async def _look(self, path: str) -> httpx.Response:
+        try:
+            async with aclosing(await self._send("GET", path, timeout=LOOK_TIMEOUT)) as reply:
+                await reply.aread()
+        except (httpx.TransportError, aiohttp.ClientError) as error:
+            cause = "nothing listens there" if _never_connected(error) else "it does not answer"
+            raise EngineDownError(cause) from error
+        return reply
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        timeout: httpx.Timeout | float = JOB_TIMEOUTS,  # noqa: ASYNC109
+    ) -> httpx.Response:
+        request = self._pooled.build_request(method, path, content=body, timeout=timeout)
+        sent_at = time.monotonic()
+        try:
+            return await self._pooled.send(request, stream=True)
+        except httpx.TransportError as error:
+            if _never_connected(error) or time.monotonic() - sent_at > STALE_WITHIN:
+                raise
+        # The pool's other connections are likely to be just as stale.
+        return await self._unpooled.send(request, stream=True)
+
+
+def _client(url: str, keep_alive: float) -> httpx.AsyncClient:
+    # httpx's own pool spends a whole core on a few hundred streams. aiohttp's does not.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=keep_alive)
+    transport = AiohttpTransport(limits=limits)
+    return httpx.AsyncClient(base_url=url, headers=_HEADERS, transport=transport, trust_env=False)
+
+
+def _never_connected(error: Exception) -> bool:
+    return isinstance(error, httpx.ConnectTimeout) or isinstance(
+        error.__cause__, aiohttp.ClientConnectorError
+    )
+
+
+def _read_whole(request: Request, body: bytes) -> Outcome:
+    response = orjson.loads(body)
+    if faults.is_error(response):
+        return faults.reported_error(response)
+    return faults.shortfall(request.endpoint, response) or Answered(body)
+
+
+async def _read_stream(
+    request: Request, reply: httpx.Response, on_choices: Callable[[list[Json]], None]
+) -> Outcome:
+    splitter, answer, complete = EventSplitter(), Answer(request.endpoint), False
+    async for read in reply.aiter_raw():
+        for data in splitter.feed(read):
+            if data == b"[DONE]":
+                complete = True  # Reading on to the end keeps the connection for the next job.
+                continue
+            chunk = orjson.loads(data)
+            if faults.is_error(chunk):
+                return faults.reported_error(chunk)
+            answer.add(chunk)
+            if choices := chunk.get("choices"):
+                on_choices(choices)
+    if not complete:
+        return faults.fault("The engine's stream ended early.")
+    response = answer.response()
+    return faults.shortfall(request.endpoint, response) or Answered(orjson.dumps(response))

@@ -1,0 +1,63 @@
+"""Decides whose fault it is when an engine does not answer."""
+
+import orjson
+
+from shared.errors import JobError
+from shared.jobs import Endpoint, Json
+from shared.outcomes import Failed, Faulted, HandedBack
+
+# vLLM can quote a whole request in an error, and the error goes into the job's record.
+MAX_MESSAGE = 4_000
+
+
+def fault(cause: str, status: int = 502) -> Faulted:
+    return Faulted(JobError.of(status, "engine_error", cause[:MAX_MESSAGE]))
+
+
+def refusal(endpoint: Endpoint, status: int, body: bytes) -> Failed | Faulted | HandedBack:
+    """The outcome of a reply other than 200."""
+    try:
+        reply = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        reply = None
+    if reply == {"detail": "Not Found"}:
+        reply = {"error": f"The engine has no {endpoint}. Its model is of another kind."}
+    elif not isinstance(reply, dict):
+        reply = {"error": body[:MAX_MESSAGE].decode(errors="replace")}
+    return reported_error(reply, status)
+
+
+def is_error(chunk: Json) -> bool:
+    return bool(chunk.get("error")) or chunk.get("object") == "error"
+
+
+def reported_error(reply: Json, status: int | None = None) -> Failed | Faulted | HandedBack:
+    """The outcome of an error object. Inside a stream, its `code` stands in for the status."""
+    error = reply.get("error") or reply  # Older versions do not nest it.
+    if not isinstance(error, dict):
+        error = {"message": error}
+    if status is None:
+        code = error.get("code")
+        status = code if isinstance(code, int) else 500
+    said = error.get("message") or error.get("detail") or f"The engine answered {status}."
+    message = str(said)[:MAX_MESSAGE]
+    if status == 503:
+        return HandedBack("the engine answered 503")
+    if 400 <= status < 500:
+        param = error.get("param")
+        return Failed(JobError.of(status, "invalid_request", message, param and str(param)))
+    return fault(message, status if 500 <= status < 600 else 502)
+
+
+def shortfall(endpoint: Endpoint, response: Json) -> Faulted | None:
+    """What is wrong with a response that came with 200. vLLM reports an abort that way."""
+    if endpoint is Endpoint.RESPONSES and response.get("status") in ("cancelled", "failed"):
+        return fault("The engine aborted the request.")
+    if not endpoint.has_choices:
+        return None
+    reasons = [choice.get("finish_reason") for choice in response.get("choices") or ()]
+    if "abort" in reasons or "error" in reasons:
+        return fault("The engine aborted the request.")
+    if not reasons or not all(reasons):
+        return fault("The engine ended its answer before it was finished.")
+    return None

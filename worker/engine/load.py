@@ -1,0 +1,42 @@
+"""Reads an engine's load from its Prometheus page."""
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+# The page is some 60 kB and is read many times a second, too often for a whole parser.
+# Names must match to their end: `num_requests_waiting_by_reason` repeats the waiting count.
+_SERIES = re.compile(
+    rb"\nvllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc|gpu_cache_usage_perc"
+    rb"|prompt_tokens_total|generation_tokens_total)(?:\{.*\})? +([-+.\deE]+)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """An engine at the end of a step. Requests that it is still tokenising are in no count."""
+
+    running: int
+    waiting: int
+    kv_usage: float | None = None
+    prompt_tokens: float = 0
+    generation_tokens: float = 0
+
+
+def read_load(page: bytes) -> Load | None:
+    """None if the page has no load on it, as under --disable-log-stats. Absent is not zero."""
+    series: dict[bytes, list[float]] = defaultdict(list)
+    for name, value in _SERIES.findall(b"\n" + page):
+        series[name].append(float(value))
+    if not series[b"num_requests_running"] or not series[b"num_requests_waiting"]:
+        return None
+    # Data parallelism gives a series for each engine. Older versions have only the second name.
+    kv_usage = series[b"kv_cache_usage_perc"] or series[b"gpu_cache_usage_perc"]
+    return Load(
+        running=round(sum(series[b"num_requests_running"])),
+        waiting=round(sum(series[b"num_requests_waiting"])),
+        kv_usage=math.fsum(kv_usage) / len(kv_usage) if kv_usage else None,
+        prompt_tokens=sum(series[b"prompt_tokens_total"]),
+        generation_tokens=sum(series[b"generation_tokens_total"]),
+    )

@@ -1,0 +1,62 @@
+"""Finds how many sequences an engine can run. vLLM does not say, and the answer keeps changing.
+
+The aim is a short queue inside the engine. While something waits there the batch is full,
+whether slots, KV cache or prefill is what fills it. So the limit is what the engine is serving
+plus a margin, and the margin grows for as long as nothing waits.
+"""
+
+import math
+
+from worker.engine.load import Load
+
+# Small enough not to flood the smallest engine for long.
+FIRST_LIMIT = 16
+# The margin never grows past this share of the batch, or this number if that is more. It bounds
+# how far a search overshoots, at the price of some thirty samples to climb to 1,024.
+MAX_MARGIN_SHARE = 1 / 8
+MAX_SMALL_MARGIN = 8
+MIN_MARGIN = 2
+# Seconds from a sequence's end until its successor reaches the scheduler: two steps of a GPU.
+REFILL = 0.1
+# Embeddings and one-token jobs come and go between two readings of the gauges. So work that no
+# gauge shows is believed, up to what the engine gets through in this many seconds.
+UNSEEN = 0.5
+# Seconds for which a ceiling is trusted while it is not being touched.
+CEILING_MEMORY = 10.0
+
+
+class Limit:
+    def __init__(self) -> None:
+        self.value = FIRST_LIMIT
+        self._probe: float = MAX_SMALL_MARGIN
+        self._previous = Load(running=0, waiting=0)
+        self._ceiling = 0
+        self._ceiling_at = -math.inf
+
+    def update(self, load: Load, in_flight: int, endings_per_second: float, now: float) -> None:
+        """Take in a sample that differs from the one before."""
+        served = min(in_flight - load.waiting, load.running + endings_per_second * UNSEEN)
+        widest = max(MAX_SMALL_MARGIN, min(served, load.running) * MAX_MARGIN_SHARE)
+        # A burst also waits for a step or two, to be prefilled, but then the batch grows.
+        at_ceiling = (
+            load.waiting > 0
+            and self._previous.waiting > 0
+            and load.running <= self._previous.running
+        )
+        if at_ceiling:
+            self._probe = max(self._probe / 2, MIN_MARGIN)
+            self._ceiling, self._ceiling_at = round(served), now
+        elif not load.waiting:
+            self._probe = min(self._probe * 2, widest)
+
+        limit = int(served + max(self._probe, MIN_MARGIN + endings_per_second * REFILL))
+        # Where nothing waits, a low count says that there is little work, not little room.
+        self.value = max(1, limit if load.waiting else max(limit, self.value))
+        self._previous = load
+
+    def cut_to(self, sequences: int) -> None:
+        self.value = max(1, min(self.value, sequences))
+
+    def ceiling(self, now: float) -> int | None:
+        """What the engine served when it was last seen full, if that was lately."""
+        return self._ceiling if now - self._ceiling_at < CEILING_MEMORY else None

@@ -1,0 +1,67 @@
+"""Wires a worker together, and runs it until it is told to stop."""
+
+import asyncio
+import logging
+import secrets
+import socket
+from contextlib import ExitStack, aclosing, suppress
+
+from shared.errors import UnavailableError
+from shared.settings import WorkerSettings
+from shared.store import Store
+from worker.admission import Admission
+from worker.engine.client import Engine
+from worker.engine.monitor import Monitor
+from worker.heartbeat import Heartbeat
+from worker.publisher import Publisher
+from worker.runner import Runner
+
+log = logging.getLogger(__name__)
+
+# Seconds that a stopping worker gives Redis to take its jobs back. After that, its lease will.
+LEAVING = 3.0
+
+
+async def work(settings: WorkerSettings, engine_url: str) -> None:
+    worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+    async with Store(settings.redis) as store, aclosing(Engine(engine_url)) as engine:
+        admission = Admission(settings.max_running)
+        monitor = Monitor(engine, admission)
+        publisher = Publisher(store.events)
+        runner = Runner(worker_id, store, engine, monitor, admission, publisher, settings.grace)
+        heartbeat = Heartbeat(store.claims, runner, monitor, admission)
+        await store.connection.check()
+
+        with ExitStack() as listening:
+            listening.enter_context(store.claims.on_lost(worker_id, runner.abort))
+            followed: set[str] = set()
+
+            def on_look() -> None:
+                for model in set(monitor.models) - followed:
+                    followed.add(model)
+                    listening.enter_context(store.claims.on_work(model, runner.wake))
+                heartbeat.hurry_if_changed()
+                runner.wake()
+
+            async with asyncio.TaskGroup() as tasks:
+                duties = [
+                    tasks.create_task(duty)
+                    for duty in (
+                        store.channels.run(),
+                        monitor.run(on_look),
+                        publisher.run(),
+                        heartbeat.run(),
+                    )
+                ]
+                # arq stops by cancelling its main task, and the jobs that are left with it.
+                runner.main_task = tasks.create_task(runner.main())
+                await asyncio.wait([runner.main_task])
+                if runner.tasks:
+                    await asyncio.wait(list(runner.tasks.values()), timeout=LEAVING)
+                for duty in duties:
+                    duty.cancel()
+
+        with suppress(UnavailableError, TimeoutError):
+            async with asyncio.timeout(LEAVING):
+                await store.claims.leave(worker_id)
+    log.info("Stopped.")

@@ -1,0 +1,176 @@
+"""arq's worker, with its two seams replaced: how jobs are picked, and how they are finished.
+
+arq still fetches and runs each job, handles signals, drains, and keeps the health key. As shipped
+it polls, leaves slots idle behind a large fleet's running jobs, and has claims with no owner.
+"""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import Counter
+from contextlib import suppress
+from signal import Signals
+from typing import Any
+
+import arq
+
+from shared.errors import JobError, UnavailableError
+from shared.jobs import MAX_SECONDS, Request
+from shared.outcomes import Answered, Failed, Faulted, HandedBack, Outcome
+from shared.store import Store, keys, records
+from shared.store.claims import MAX_CLAIM, Claim
+from worker.admission import Admission
+from worker.attempt import Attempt
+from worker.engine.client import Engine
+from worker.engine.monitor import Monitor
+from worker.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+RETRY_DELAY = 0.25
+HEALTH_INTERVAL = 5
+# Attempts and timeouts are the store's, so arq's own are put where no job gets.
+OUT_OF_REACH = 100 * MAX_SECONDS
+
+_UNREADABLE = Failed(JobError.of(500, "request_lost", "Its request is gone from Redis."))
+_CRASHED = Faulted(JobError.of(500, "internal_error", "The worker failed on it. See its log."))
+
+
+class Runner(arq.Worker):
+    def __init__(
+        self,
+        worker_id: str,
+        store: Store,
+        engine: Engine,
+        monitor: Monitor,
+        admission: Admission,
+        publisher: Publisher,
+        grace: float,
+    ) -> None:
+        super().__init__(
+            [arq.func(self._attempt, name=records.ARQ_FUNCTION)],
+            redis_pool=store.connection.redis,
+            job_serializer=records.pack,
+            job_deserializer=records.unpack,
+            health_check_key=keys.HEALTH(socket.gethostname()),
+            health_check_interval=HEALTH_INTERVAL,
+            job_completion_wait=grace,  # type: ignore[arg-type]  # It takes a float as well.
+            job_timeout=OUT_OF_REACH,
+            max_tries=OUT_OF_REACH,
+            keep_result=0,
+            poll_delay=0,
+        )
+        self.id = worker_id
+        self.attempts: dict[str, Attempt] = {}
+        self.answered: Counter[str] = Counter()  # by model
+        self._store = store
+        self._engine = engine
+        self._monitor = monitor
+        self._admission = admission
+        self._publisher = publisher
+        self._wake = asyncio.Event()
+        self._turn = 0
+
+    def wake(self) -> None:
+        """There may be work, or room. The monitor's looks are the slow poll behind pub/sub."""
+        self._wake.set()
+
+    def abort(self, claim_name: bytes) -> None:
+        attempt = self.attempts.get(claim_name.decode().partition(" ")[2])
+        if attempt and attempt.claim.name == claim_name:
+            attempt.abort()
+
+    async def main(self) -> None:
+        while True:
+            try:
+                with self._store.connection.reaching():
+                    await super().main()
+            except UnavailableError:  # The heartbeat logs the outage.
+                await asyncio.sleep(RETRY_DELAY)
+
+    def handle_sig_wait_for_completion(self, signum: Signals) -> None:
+        if not self.allow_pick_jobs:
+            self.handle_sig(signum)  # Asked twice, the worker does not wait.
+            return
+        if self.attempts:
+            grace = self._job_completion_wait
+            log.info("Stopping. %d running jobs have %g s to end.", len(self.attempts), grace)
+        super().handle_sig_wait_for_completion(signum)
+
+    # The first seam: pick.
+
+    async def _poll_iteration(self) -> None:
+        await self._wake.wait()
+        self._wake.clear()
+        room = self._admission.room(time.monotonic())
+        if self.allow_pick_jobs and self._monitor.ready and room.sequences > 0:
+            claims = await self._store.claims.claim(self.id, self._monitor.models, room, self._turn)
+            self._turn += len(claims)
+            for claim in claims:
+                await self._start(claim)
+            if len(claims) == MAX_CLAIM:
+                self.wake()
+        await self.record_health()
+
+    async def _start(self, claim: Claim) -> None:
+        # arq keeps tasks by job id, so one from an earlier claim on this job must go first.
+        if earlier := self.tasks.get(claim.job_id):
+            self.attempts[claim.job_id].abort()
+            await asyncio.wait([earlier])
+        self.attempts[claim.job_id] = Attempt(claim, self._engine, self._publisher)
+        self._admission.start(claim.job_id, claim.priority, claim.size, time.monotonic())
+        self.tasks[claim.job_id] = self.loop.create_task(self._run(claim.job_id))
+
+    async def _run(self, job_id: str) -> None:
+        try:
+            # If arq cannot fetch the request, the store takes the claim back at a heartbeat.
+            with suppress(UnavailableError), self._store.connection.reaching():
+                await self.run_job(job_id, score=time.time_ns() // 1_000_000)
+        finally:
+            self._vacate(job_id)
+            del self.tasks[job_id], self.attempts[job_id]
+
+    async def _attempt(self, ctx: dict[Any, Any], request: Request) -> None:
+        attempt = self.attempts[ctx["job_id"]]
+        outcome = await attempt.run(request)
+        self._vacate(ctx["job_id"], outcome)
+        await attempt.conclude(outcome)
+
+    def _vacate(self, job_id: str, outcome: Outcome | None = None) -> None:
+        """The job has left the engine. Refill now, without waiting for Redis to hear of it."""
+        now = time.monotonic()
+        self._admission.end(job_id, now, answered=isinstance(outcome, Answered))
+        if isinstance(outcome, HandedBack) and not self.attempts[job_id].aborted:
+            self._admission.turned_away(now)
+        self.wake()
+
+    # The second seam: finish.
+
+    async def finish_job(self, job_id: str, finish: bool, *_: object, **__: object) -> None:
+        if attempt := self.attempts.get(job_id):
+            # With no outcome, the attempt raised if arq would finish it, and was cancelled if not.
+            fallback = _CRASHED if finish else HandedBack("it was stopped")
+            await self._finish(attempt.claim, attempt.outcome or fallback)
+
+    async def finish_failed_job(self, job_id: str, result_data: bytes | None) -> None:
+        if attempt := self.attempts.get(job_id):
+            await self._finish(attempt.claim, _UNREADABLE)
+
+    async def _finish(self, claim: Claim, outcome: Outcome) -> None:
+        """An answer that took a GPU's time is kept for as long as it takes Redis to come back."""
+        while True:
+            try:
+                accepted = await self._store.claims.finish(claim, outcome)
+                break
+            except UnavailableError:
+                await asyncio.sleep(RETRY_DELAY)
+        match outcome:
+            case Answered() if accepted:
+                self.answered[claim.model] += 1
+            case Faulted(error) if accepted:
+                log.warning(
+                    "%s: an attempt ended in %s %d.", claim.job_id, error.code, error.status
+                )
+            case HandedBack(reason) if accepted:
+                log.debug("%s goes back to the queue: %s.", claim.job_id, reason)
