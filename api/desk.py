@@ -1,0 +1,81 @@
+"""The one submit and the one subscribe, which every front door translates to."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import Depends
+from fastapi.requests import HTTPConnection
+from pydantic_core import to_json
+
+from api import inputs
+from api.models import Models
+from shared.errors import UnavailableError
+from shared.events import EncodedEvent
+from shared.jobs import Job, Submission
+from shared.settings import ApiSettings
+from shared.store import Store
+from shared.store.jobs import Idempotency, NewJob
+
+# Proxies commonly cut a request that has been silent for a minute.
+MAX_WAIT = 60.0
+
+
+class Desk:
+    def __init__(self, store: Store, settings: ApiSettings) -> None:
+        self.store = store
+        self.settings = settings
+        self.models = Models(store.fleet, settings)
+
+    async def submit(self, submission: Submission, idempotency_key: str | None = None) -> Job:
+        body = submission.input
+        endpoint = submission.endpoint or inputs.endpoint_of(body)
+        inputs.check(endpoint, body)
+        size = inputs.size_of(endpoint, body)
+        model = await self.models.resolve(body.get("model"))
+        job = NewJob(
+            request=inputs.as_request(endpoint, body, model),
+            model=model,
+            size=size,
+            priority=submission.priority,
+            timeout=submission.timeout,
+            expires_in=submission.expires_in,
+            metadata=submission.metadata,
+            keep_job=self.settings.keep_jobs,
+            keep_events=self.settings.keep_events,
+            idempotency=(
+                Idempotency(idempotency_key, _fingerprint(submission)) if idempotency_key else None
+            ),
+        )
+        return await self.store.jobs.submit(job)
+
+    def subscribe(self, job: Job, after: int) -> AsyncGenerator[EncodedEvent | None]:
+        return self.store.events.follow(job, after)
+
+    async def wait(self, job: Job, seconds: float) -> Job:
+        """The job as soon as it ends, or as it stands after `seconds`."""
+        if not seconds or job.status.ended:
+            return job
+        # The job is in, so an outage from here on must not read as a refusal.
+        with suppress(UnavailableError):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, MAX_WAIT)):
+                    return await self.store.events.ending(job)
+            return await self.store.jobs.get(job.id)
+        return job
+
+
+def _fingerprint(submission: Submission) -> str:
+    """Defaults are left out, so that a field added later does not change it."""
+    fields = submission.model_dump(include=set(Submission.model_fields), exclude_defaults=True)
+    return hashlib.sha256(to_json(fields)).hexdigest()
+
+
+async def _desk_of(connection: HTTPConnection) -> Desk:
+    desk: Desk = connection.app.state.desk
+    return desk
+
+
+TheDesk = Annotated[Desk, Depends(_desk_of)]

@@ -1,0 +1,123 @@
+"""Reads what Stoker must know of a job's `input`. Judging the rest is left to vLLM."""
+
+import re
+
+from pydantic_core import to_json
+
+from shared.errors import invalid
+from shared.jobs import Endpoint, Json, Request, Size
+
+MAX_SEQUENCES = 256
+
+# Prompt sizes only pace prefill, so rough figures do, and no tokeniser is needed.
+CHARACTERS_PER_TOKEN = 4
+TOKENS_PER_MEDIUM = 1_000
+
+_ENDPOINT_BY_FIELD = {
+    "messages": Endpoint.CHAT,
+    "prompt": Endpoint.COMPLETIONS,
+    "input": Endpoint.EMBEDDINGS,
+}
+_MEDIA_PARTS = ("image_url", "video_url", "audio_url", "input_audio", "image_embeds")
+# A data URL, or the bare base64 of a PNG, JPEG, GIF or WebP file.
+_IMAGE = re.compile(r"\s*(data:image/[\w.+-]+;base64,|(iVBORw0KGgo|/9j/|R0lGOD|UklGR)[\w+/]{40})")
+
+
+def endpoint_of(body: Json) -> Endpoint:
+    for field, endpoint in _ENDPOINT_BY_FIELD.items():
+        if body.get(field) is not None:
+            return endpoint
+    message = (
+        "`input` needs `messages` (a chat), `prompt` (a completion) or `input` (embeddings). "
+        "For anything else, name the `endpoint`."
+    )
+    raise invalid(message, "input")
+
+
+def check(endpoint: Endpoint, body: Json) -> None:
+    """Refuse the mistakes that vLLM would run as nonsense, or explain badly."""
+    if not isinstance(body.get("model"), str | None):
+        raise invalid("`input.model` must be a string.", "input.model")
+    if not isinstance(body.get("stream"), bool | None):
+        raise invalid("`input.stream` must be true or false.", "input.stream")
+    if not isinstance(body.get("stream_options"), dict | None):
+        raise invalid("`input.stream_options` must be an object.", "input.stream_options")
+    if endpoint is Endpoint.RESPONSES and body.get("stream"):
+        raise invalid(f"{endpoint} runs unstreamed. Leave `stream` out.", "input.stream")
+    if endpoint is Endpoint.CHAT and not isinstance(body.get("messages"), list):
+        message = '`input.messages` must be a list, such as [{"role": "user", "content": "Hi"}].'
+        raise invalid(message, "input.messages")
+    if endpoint is Endpoint.COMPLETIONS:
+        _check_prompt(body.get("prompt"))
+
+
+def size_of(endpoint: Endpoint, body: Json) -> Size:
+    match endpoint:
+        case Endpoint.COMPLETIONS:
+            prompts = _count(body.get("prompt"))
+        case Endpoint.EMBEDDINGS:
+            prompts = _count(body.get("input"))
+        case Endpoint.RERANK | Endpoint.SCORE:
+            prompts = max(_count(body.get(field)) for field in ("documents", "text_2", "items"))
+        case _:
+            prompts = 1
+    n = body.get("n")
+    sequences = prompts * (int(n) if isinstance(n, int | float) and 1 < n < 2**63 else 1)
+    if sequences > MAX_SEQUENCES:
+        message = (
+            f"A job holds at most {MAX_SEQUENCES} sequences (prompts times `n`), and this one has "
+            f"{sequences}. Split it into several jobs; work of this size is what /v1/batches and "
+            "the OpenAI routes are for."
+        )
+        raise invalid(message, "input")
+    return Size(sequences, round(_tokens(body)))
+
+
+def as_request(endpoint: Endpoint, body: Json, model: str) -> Request:
+    """The body for vLLM: as it came, but for `model` and the streaming options."""
+    body = {**body, "model": model}
+    stream = bool(body.get("stream")) and endpoint.has_choices
+    if stream:
+        body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
+    elif body.get("stream"):
+        del body["stream"]
+    return Request(endpoint, stream, to_json(body))
+
+
+def _check_prompt(prompt: object) -> None:
+    for each in prompt if isinstance(prompt, list) else [prompt]:
+        first = each[0] if isinstance(each, list) and each else each
+        if isinstance(first, dict):
+            message = (
+                "`input.prompt` holds chat messages or their parts, but takes only text. "
+                "Send them as `input.messages`, one chat to a job."
+            )
+            raise invalid(message, "input.prompt")
+        if isinstance(first, str) and _IMAGE.match(first):
+            message = (
+                "`input.prompt` holds a base64 image, which the model would read as text. Send "
+                'it in `input.messages`, as {"type": "image_url", "image_url": {"url": ...}}.'
+            )
+            raise invalid(message, "input.prompt")
+
+
+def _count(prompts: object) -> int:
+    """A list of numbers is one prompt, already tokenised."""
+    if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):
+        return len(prompts)
+    return 1
+
+
+def _tokens(value: object) -> float:
+    match value:
+        case str():
+            return len(value) / CHARACTERS_PER_TOKEN
+        case [int(), *_]:
+            return len(value)
+        case list():
+            return sum(map(_tokens, value))
+        case dict() if any(part in value for part in _MEDIA_PARTS):
+            return TOKENS_PER_MEDIUM
+        case dict():
+            return sum(map(_tokens, value.values()))
+    return 0

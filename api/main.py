@@ -1,0 +1,84 @@
+"""Runs the API until it is told to stop."""
+
+import asyncio
+import ipaddress
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from api import chores
+from api.app import create_app
+from api.desk import Desk
+from shared.errors import FatalError
+from shared.settings import ApiSettings, ServingSettings
+from shared.store import Store
+
+log = logging.getLogger(__name__)
+
+# Seconds that requests have to end once the API is stopping.
+GRACE = 5
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, store: Store) -> None:
+        super().__init__(config)
+        self._store = store
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own would raise the signal again at the end, before we have tidied up."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self.handle_exit, number, None)
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._store.events.dismiss_viewers()
+        await super().shutdown(sockets)
+
+
+async def serve(settings: ApiSettings) -> None:
+    with listen(settings) as listener:
+        async with Store(settings.redis) as store:
+            await store.connection.check()
+            config = uvicorn.Config(
+                create_app(Desk(store, settings)),
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                timeout_graceful_shutdown=GRACE,
+                ws="websockets-sansio",
+                # Past this the socket is closed. Short of it, a large message only gets an error.
+                ws_max_size=2 * settings.max_body,
+                # Compression takes tens of kilobytes for each socket, to shrink a few tokens.
+                ws_per_message_deflate=False,
+            )
+            async with asyncio.TaskGroup() as tasks:
+                duties = [
+                    tasks.create_task(duty) for duty in (store.channels.run(), chores.run(store))
+                ]
+                log.info("Listening on %s port %d.", settings.host, settings.port)
+                await _Server(config, store).serve([listener])
+                for duty in duties:
+                    duty.cancel()
+
+
+def listen(settings: ServingSettings) -> socket.socket:
+    host, port = settings.host, settings.port
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise FatalError(f"--host: {host!r} is not an address or a known name.") from error
+    if not settings.insecure and not ipaddress.ip_address(address[0]).is_loopback:
+        raise FatalError(
+            f"--host: anyone who can reach {host} could run and read every job. "
+            "Add --insecure if that network is trusted."
+        )
+    try:
+        return socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise FatalError(f"--port: cannot listen on {host} port {port}: {cause}.") from error

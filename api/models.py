@@ -1,0 +1,66 @@
+"""Which models there are, and which of them a request means."""
+
+import time
+
+from shared.errors import StokerError, invalid
+from shared.fleet import ModelCard, WorkerState
+from shared.settings import ApiSettings
+from shared.store.fleet import Fleet
+
+MAX_NAME = 512
+# A model stays known for weeks, so for this many seconds a submit need not ask Redis again.
+TRUSTED_FOR = 60.0
+
+
+class Models:
+    def __init__(self, fleet: Fleet, settings: ApiSettings) -> None:
+        self._fleet = fleet
+        self._declared = settings.model
+        self._default = settings.default_model
+        self._aliases = dict(pair.split("=", 1) for pair in settings.alias)
+        self._last_known: dict[str, ModelCard] = {}
+        self._known_at = 0.0
+
+    async def known(self) -> dict[str, ModelCard]:
+        cards = {card.id: card for card in await self._fleet.models()}
+        for name in self._declared:
+            cards.setdefault(name, ModelCard(id=name, root=name))
+        self._last_known, self._known_at = cards, time.monotonic()
+        return cards
+
+    async def listed(self) -> list[ModelCard]:
+        known = await self.known()
+        aliases = [
+            known[model].model_copy(update={"id": alias})
+            for alias, model in self._aliases.items()
+            if model in known and alias not in known
+        ]
+        return [*known.values(), *aliases]
+
+    async def resolve(self, asked: str | None) -> str:
+        if not (asked := asked or self._default):
+            return await self._the_only_one()
+        model = self._aliases.get(asked, asked)
+        if model in self._last_known and time.monotonic() - self._known_at < TRUSTED_FOR:
+            return model
+        if len(model) > MAX_NAME:
+            raise invalid(f"A model's name has at most {MAX_NAME} characters.", "input.model")
+        known = await self.known()
+        # While none is known any name will do, so that work can queue before the first GPU is up.
+        if known and model not in known:
+            message = f"The model {model!r} is unknown. Known: {', '.join(sorted(known))}."
+            raise StokerError(404, "model_not_found", message, "input.model")
+        return model
+
+    async def _the_only_one(self) -> str:
+        known = await self.known()
+        if len(known) == 1:
+            return next(iter(known))
+        workers = await self._fleet.workers()
+        ready = [worker for worker in workers if worker.state is WorkerState.READY]
+        live = {model for worker in ready or workers for model in worker.models}
+        if len(live) == 1:
+            return live.pop()
+        choice = f"Known: {', '.join(sorted(known))}" if known else "No worker has been seen yet"
+        message = f"Name the model in `input.model`, or set --default-model. {choice}."
+        raise invalid(message, "input.model")

@@ -1,0 +1,80 @@
+"""What the OpenAPI page needs beyond what FastAPI reads from the routes."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import TypeAdapter
+
+from shared.errors import ErrorReply
+from shared.events import Event, Started
+from shared.jobs import Json, Submission
+
+DESCRIPTION = """
+A job queue for vLLM. Post a job, then poll it or follow its events.
+
+`/v1/jobs/{id}/events` is also a WebSocket, and `/v1/ws` carries any number of jobs on one.
+OpenAPI cannot describe those: see `docs/jobs.md`.
+"""
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorReply, "description": "Refused. The message says why."},
+    503: {"model": ErrorReply, "description": "Redis is down or full. Try again."},
+}
+
+_FIRST_EVENT = Started(job_id="job_1", seq=1, attempt=1)
+_QUESTION = [{"role": "user", "content": "Name three rivers."}]
+_PICTURE = [
+    {"type": "text", "text": "What is in this picture?"},
+    {"type": "image_url", "image_url": {"url": "data:image/png;base64,..."}},
+]
+_EXAMPLES = {
+    "A chat": {"input": {"messages": _QUESTION, "max_tokens": 50}},
+    "A streamed chat that goes first": {
+        "input": {"messages": _QUESTION, "max_tokens": 50, "stream": True},
+        "priority": "interactive",
+        "metadata": {"user": "42"},
+    },
+    "A chat about an image": {"input": {"messages": [{"role": "user", "content": _PICTURE}]}},
+    "Completions": {"input": {"prompt": ["Roses are", "Violets are"], "max_tokens": 10}},
+    "Embeddings": {"input": {"input": ["a first text", "a second text"]}, "priority": "bulk"},
+}
+
+
+def _schema(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+SUBMISSION_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/json": {
+                "schema": _schema("Submission"),
+                "examples": {name: {"value": value} for name, value in _EXAMPLES.items()},
+            }
+        },
+    }
+}
+
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "One event to a `data:` line, with its `seq` as `id:`.",
+        "content": {
+            "text/event-stream": {
+                "schema": _schema("Event"),
+                "example": f"id: 1\ndata: {_FIRST_EVENT.model_dump_json()}\n\n",
+            }
+        },
+    },
+    204: {"description": "There is no event after that one, and there will be none."},
+}
+
+
+def complete(app: FastAPI) -> None:
+    """Add the shapes that routes read and write by themselves."""
+    schemas = app.openapi()["components"]["schemas"]
+    shapes: dict[str, Any] = {"Submission": Submission, "Event": Event}
+    for name, shape in shapes.items():
+        schema = TypeAdapter(shape).json_schema(ref_template=_schema("{model}")["$ref"])
+        for part, definition in {**schema.pop("$defs"), name: schema}.items():
+            schemas.setdefault(part, definition)

@@ -1,0 +1,90 @@
+"""One job's events, as SSE or on a WebSocket."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect, status
+from fastapi.responses import StreamingResponse
+from pydantic import TypeAdapter, ValidationError
+
+from api import openapi
+from api.desk import TheDesk
+from api.sockets import Problem, Seq, relay, send
+from shared.errors import StokerError, invalid
+from shared.events import EncodedEvent
+
+router = APIRouter(prefix="/v1/jobs", tags=["Events"])
+
+_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_KEEP_ALIVE = b": keep-alive\n\n"
+# JSON may hold these raw, but many clients, httpx among them, would split the line there.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+_SEQ = TypeAdapter[int](Seq)
+
+
+@router.get("/{id}/events", response_class=Response, responses=openapi.EVENT_STREAM)
+async def follow_job(
+    desk: TheDesk,
+    id: str,
+    after: Annotated[Seq, Query(description="The last `seq` that you have.")] = 0,
+    last_event_id: Annotated[Seq | None, Header(description="Beats `after`.")] = None,
+) -> Response:
+    """Every event of a job, once and in order. The stream closes after `done`."""
+    after = after if last_event_id is None else last_event_id
+    job = await desk.store.jobs.get(id)
+    if job.status.ended and after >= (await desk.store.events.done_seq(id) or 0):
+        return Response(status_code=204)  # This stops a browser from reconnecting.
+    frames = _as_sse(desk.subscribe(job, after))
+    return StreamingResponse(frames, media_type="text/event-stream", headers=_UNBUFFERED)
+
+
+@router.websocket("/{id}/events")
+async def follow_job_on_socket(desk: TheDesk, socket: WebSocket, id: str, after: str = "0") -> None:
+    # A browser cannot read why a handshake was refused, so errors come as messages.
+    await socket.accept()
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            watch = tasks.create_task(_until_closed(socket))
+            code = status.WS_1000_NORMAL_CLOSURE
+            try:
+                events = desk.subscribe(await desk.store.jobs.get(id), _seq(after))
+                await relay(socket, events)
+                if desk.store.events.dismissed:
+                    code = status.WS_1012_SERVICE_RESTART
+            except StokerError as refusal:
+                await send(socket, Problem(job_id=id, error=refusal.error))
+                retry = refusal.error.status == 503
+                code = status.WS_1013_TRY_AGAIN_LATER if retry else status.WS_1008_POLICY_VIOLATION
+            watch.cancel()
+            await socket.close(code)
+    except* WebSocketDisconnect:
+        pass  # The viewer has left, and the job goes on.
+
+
+async def _as_sse(events: AsyncGenerator[EncodedEvent | None]) -> AsyncIterator[bytes]:
+    async with aclosing(events):
+        async for event in events:
+            yield _frame(event) if event else _KEEP_ALIVE
+
+
+def _frame(event: EncodedEvent) -> bytes:
+    data = event.json
+    for raw, escaped in _LINE_BREAKS:
+        data = data.replace(raw, escaped)
+    return b"id: %d\ndata: %b\n\n" % (event.seq, data)
+
+
+async def _until_closed(socket: WebSocket) -> None:
+    refusal = invalid("This socket only sends events. To submit or cancel, use /v1/ws.")
+    while (await socket.receive())["type"] != "websocket.disconnect":
+        await send(socket, Problem(error=refusal.error))
+    raise WebSocketDisconnect
+
+
+def _seq(text: str) -> int:
+    try:
+        return _SEQ.validate_python(text)
+    except ValidationError as failure:
+        raise invalid(f"`after`: {failure.errors()[0]['msg']}.", "after") from failure

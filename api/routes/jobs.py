@@ -1,0 +1,82 @@
+"""Jobs: post, poll, list, cancel, retry and delete."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request, Response
+
+from api import openapi
+from api.body import read_body
+from api.desk import TheDesk
+from shared.jobs import DeletedJob, Job, JobList, Status, Submission
+
+router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
+
+Wait = Annotated[
+    float,
+    Query(
+        ge=0, description="Answer as soon as the job ends, or after this many seconds (60 at most)."
+    ),
+]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, description="The same key and body return the first job."),
+]
+
+
+@router.post("", status_code=202, openapi_extra=openapi.SUBMISSION_BODY)
+async def submit_job(
+    desk: TheDesk,
+    request: Request,
+    response: Response,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Queue a request for vLLM."""
+    submission = await read_body(request, Submission, desk.settings.max_body)
+    job = await desk.submit(submission, idempotency_key)
+    response.headers["Location"] = _location(job)
+    return await desk.wait(job, wait)
+
+
+@router.get("")
+async def list_jobs(
+    desk: TheDesk,
+    status: Status | None = None,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    after: Annotated[str | None, Query(description="The `last_id` of the page before.")] = None,
+) -> JobList:
+    """Jobs, newest first."""
+    return await desk.store.jobs.page(status, limit, after)
+
+
+@router.get("/{id}")
+async def get_job(desk: TheDesk, id: str, wait: Wait = 0) -> Job:
+    """A job, with its answer once it has one."""
+    return await desk.wait(await desk.store.jobs.get(id), wait)
+
+
+@router.post("/{id}/cancel")
+async def cancel_job(desk: TheDesk, id: str) -> Job:
+    """End a job and free its slot in vLLM. On an ended job this changes nothing."""
+    return await desk.store.jobs.cancel(id)
+
+
+@router.post("/{id}/retry", status_code=202)
+async def retry_job(
+    desk: TheDesk, id: str, response: Response, idempotency_key: IdempotencyKey = None
+) -> Job:
+    """A new job with the input of a failed, cancelled or expired one."""
+    job = await desk.store.jobs.retry(id, idempotency_key)
+    response.headers["Location"] = _location(job)
+    return job
+
+
+@router.delete("/{id}")
+async def delete_job(desk: TheDesk, id: str) -> DeletedJob:
+    """Cancel a job and erase it."""
+    await desk.store.jobs.erase(id)
+    return DeletedJob(id=id)
+
+
+def _location(job: Job) -> str:
+    return f"{router.prefix}/{job.id}"
