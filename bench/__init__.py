@@ -1,0 +1,1 @@
+"""The engine simulator and the benchmarks. Not shipped."""

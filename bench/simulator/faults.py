@@ -1,0 +1,41 @@
+"""What the simulator can be told to get wrong."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Fault(BaseModel):
+    """Strikes the next `times` requests.
+
+    status     answers `status` at once
+    drop       closes the connection without a reply, as when an idle one is closed at its reuse
+    abort      ends with 200 and the finish reason "abort"
+    error      sends an error event, or answers `status` if the request is not streamed
+    cut        breaks the connection
+    truncate   ends the response in good order, but early
+    fragment   answers rightly, three bytes to a write
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    kind: Literal["status", "drop", "abort", "error", "cut", "truncate", "fragment"]
+    times: int = 1
+    status: int = 500
+    after_tokens: int = 3
+
+
+class Faults(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    requests: list[Fault] = []
+    loading: bool = False  # Every route answers 503.
+    hung: bool = False  # No step ends, and /health stays at 200.
+    no_load_metrics: bool = False  # As under --disable-log-stats.
+
+    def next_fault(self) -> Fault | None:
+        for fault in self.requests:
+            if fault.times > 0:
+                fault.times -= 1
+                return fault
+        return None

@@ -1,0 +1,199 @@
+"""The simulator's HTTP server, and the loop that runs its steps in real time."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+import orjson
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from bench.simulator import text
+from bench.simulator.faults import Fault, Faults
+from bench.simulator.scheduler import Scheduler, Sequence, Shape
+from bench.simulator.wire import Exchange, RefusedError, metrics_page
+from shared.jobs import Endpoint, Json
+
+MODEL = "simulated"
+MAX_MODEL_LEN = 1_000_000
+IDLE_CONNECTION_SECONDS = 5
+
+# A choice's index, and the position of its new token.
+Token = tuple[int, int]
+
+
+class Simulator:
+    def __init__(self, shape: Shape, models: tuple[str, ...] = (MODEL,)) -> None:
+        self.models = list(models)
+        self.scheduler = Scheduler(shape)
+        self.faults = Faults()
+        self.received: deque[bytes] = deque(maxlen=1_000)
+        self._followers: dict[Sequence, tuple[asyncio.Queue[Token], int, bool]] = {}
+        self._arrival = asyncio.Event()
+
+    @asynccontextmanager
+    async def serving(self, port: int) -> AsyncIterator[str]:
+        """Yields the URL. Leaving cuts every connection, as a crash would."""
+        app = web.Application(middlewares=[self._refusals], client_max_size=2**30)
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_put("/faults", self._set_faults)
+        for endpoint in (Endpoint.CHAT, Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS):
+            app.router.add_post(endpoint, self._answer)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            handler_cancellation=True,  # Closing the socket aborts the request.
+            keepalive_timeout=IDLE_CONNECTION_SECONDS,
+            shutdown_timeout=0.01,
+        )
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", port, backlog=8_192).start()
+        stepping = asyncio.create_task(self._step())
+        try:
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            stepping.cancel()
+            await runner.cleanup()
+
+    async def _step(self) -> None:
+        while True:
+            await self._arrival.wait()
+            self._arrival.clear()
+            clock = time.monotonic()
+            while self.scheduler.has_work:
+                # A GPU does not wait for the web server, so a step that ends late is made up for.
+                clock = max(clock, time.monotonic() - 0.05) + self.scheduler.begin_step()
+                await asyncio.sleep(max(0, clock - time.monotonic()))
+                while self.faults.hung:  # noqa: ASYNC110  # It is a plain field that anyone may set.
+                    await asyncio.sleep(0.01)
+                for sequence in self.scheduler.end_step():
+                    tokens, index, every_token = self._followers[sequence]
+                    if every_token or sequence.ended:
+                        tokens.put_nowait((index, sequence.generated - 1))
+
+    async def _generate(self, exchange: Exchange, *, every_token: bool) -> AsyncGenerator[Token]:
+        tokens = asyncio.Queue[Token]()
+        sequences = [
+            Sequence(text.count_tokens(each), exchange.length) for each in exchange.prompts
+        ]
+        for index, sequence in enumerate(sequences):
+            self._followers[sequence] = (tokens, index, every_token)
+            self.scheduler.add(sequence)
+        self._arrival.set()
+        try:
+            for _ in range(len(sequences) * (max(1, exchange.length) if every_token else 1)):
+                yield await tokens.get()
+        finally:
+            for sequence in sequences:
+                sequence.ended = True
+                del self._followers[sequence]
+
+    async def _answer(self, request: web.Request) -> web.StreamResponse:
+        body = await request.read()
+        self.received.append(body)
+        fault = self.faults.next_fault()
+        if fault and fault.kind == "drop":
+            return _cut(request)
+        if fault and fault.kind == "status":
+            raise _simulated(fault)
+        exchange = Exchange(Endpoint(request.path), orjson.loads(body), self.models, MAX_MODEL_LEN)
+        reply = self._stream if exchange.stream else self._whole
+        return await reply(request, exchange, fault)
+
+    async def _whole(
+        self, request: web.Request, exchange: Exchange, fault: Fault | None
+    ) -> web.StreamResponse:
+        async with aclosing(self._generate(exchange, every_token=False)) as endings:
+            async for _ in endings:
+                pass
+        if not fault or fault.kind in ("abort", "fragment"):
+            return _json(exchange.whole("abort" if fault and fault.kind == "abort" else None))
+        if fault.kind == "error":
+            raise _simulated(fault)
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        await response.write(orjson.dumps(exchange.whole())[:100])
+        return _cut(request) if fault.kind == "cut" else response
+
+    async def _stream(
+        self, request: web.Request, exchange: Exchange, fault: Fault | None
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+        await response.prepare(request)
+        kind = fault.kind if fault else None
+
+        async def send(*events: Json | bytes) -> None:
+            encoded = (each if isinstance(each, bytes) else orjson.dumps(each) for each in events)
+            data = b"".join(b"data: %b\n\n" % each for each in encoded)
+            if kind != "fragment":
+                return await response.write(data)
+            for start in range(0, len(data), 3):
+                await response.write(data[start : start + 3])
+                await asyncio.sleep(0)
+            return None
+
+        opening, sent = exchange.opening(), 0
+        async with aclosing(self._generate(exchange, every_token=True)) as tokens:
+            async for index, position in tokens:
+                if fault and kind != "fragment" and sent == fault.after_tokens:
+                    break
+                await send(*opening, exchange.chunk(index, position))
+                opening, sent = [], sent + 1
+        if kind == "cut":
+            return _cut(request)
+        if fault and kind == "error":
+            await send(_simulated(fault).body, b"[DONE]")
+        elif kind != "truncate":
+            await send(
+                *(exchange.aborted() if kind == "abort" else ()), *exchange.closing(), b"[DONE]"
+            )
+        return response
+
+    @web.middleware
+    async def _refusals(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if self.faults.loading and request.path != "/faults":
+                raise RefusedError(503, "The model is loading.")
+            return await handler(request)
+        except RefusedError as refusal:
+            return _json(refusal.body, refusal.status)
+        except web.HTTPNotFound:
+            return _json({"detail": "Not Found"}, 404)
+        except ConnectionResetError:
+            return _cut(request)
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return web.Response()
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        page = metrics_page(self.models[0], self.scheduler.stats)
+        return web.Response(text="" if self.faults.no_load_metrics else page)
+
+    async def _models(self, _: web.Request) -> web.Response:
+        card = {"object": "model", "root": self.models[0], "max_model_len": MAX_MODEL_LEN}
+        return _json({"object": "list", "data": [{"id": name, **card} for name in self.models]})
+
+    async def _set_faults(self, request: web.Request) -> web.Response:
+        try:
+            self.faults = Faults.model_validate_json(await request.read())
+        except ValueError as error:
+            raise RefusedError(400, str(error)) from error
+        return _json(self.faults.model_dump())
+
+
+def _json(body: Json, status: int = 200) -> web.Response:
+    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+def _simulated(fault: Fault) -> RefusedError:
+    return RefusedError(fault.status, f"A simulated {fault.status}.")
+
+
+def _cut(request: web.Request) -> web.Response:
+    if request.transport:
+        request.transport.close()
+    return web.Response()

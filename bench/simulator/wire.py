@@ -1,0 +1,183 @@
+"""vLLM's wire format: what it refuses, and how its responses, chunks and metrics look."""
+
+import secrets
+import time
+
+from bench.simulator import text
+from bench.simulator.scheduler import Stats
+from shared.jobs import Endpoint, Json
+
+# The length of an answer that `max_tokens` does not cut off.
+NATURAL_LENGTH = 24
+_TOOL_CALLS = 2
+_ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 503: "ServiceUnavailableError"}
+
+
+class RefusedError(Exception):
+    def __init__(self, status: int, message: str, param: str | None = None) -> None:
+        self.status = status
+        kind = _ERROR_TYPES.get(status, "InternalServerError")
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": status}}
+
+
+class Exchange:
+    """One request, and the words for its answer.
+
+    A chat with `tools` gets two calls, and one with `reasoning_effort` reasons for its first half.
+    """
+
+    def __init__(self, endpoint: Endpoint, body: Json, models: list[str], max_len: int) -> None:
+        self._endpoint = endpoint
+        self._body = body
+        self._chat = endpoint is Endpoint.CHAT
+        self._id = f"{'chatcmpl' if self._chat else 'cmpl'}-{secrets.token_hex(8)}"
+        self._created = int(time.time())
+        self._model = body.get("model") or models[0]
+        self._n = body.get("n") or 1
+        self._prompts = _prompts(endpoint, body)
+        self.stream = bool(body.get("stream"))
+        self.length = (body.get("max_tokens") or NATURAL_LENGTH) if endpoint.has_choices else 0
+        # One for each sequence.
+        self.prompts = [prompt for prompt in self._prompts for _ in range(self._n)]
+        self._check(models, max_len)
+
+    def _check(self, models: list[str], max_len: int) -> None:
+        if self._model not in models:
+            raise RefusedError(404, f"The model `{self._model}` does not exist.", "model")
+        if self._body.get("temperature", 0) < 0:
+            raise RefusedError(400, "temperature must be non-negative.", "temperature")
+        if self._body.get("stream_options") and not self.stream:
+            raise RefusedError(400, "Stream options need `stream=True`.", "stream_options")
+        if max(map(text.count_tokens, self._prompts)) + self.length > max_len:
+            raise RefusedError(400, f"This needs more than max_model_len={max_len}.", "max_tokens")
+
+    def opening(self) -> list[Json]:
+        """The chunks that come just before the first token."""
+        if self._chat:
+            parts: list[Json] = [{"delta": {"role": "assistant", "content": ""}}] * self._n
+        else:
+            parts = [{"text": prompt} for prompt in self.prompts if self._body.get("echo")]
+        return [self._chunk(index, part) for index, part in enumerate(parts)]
+
+    def chunk(self, index: int, position: int) -> Json:
+        token = text.token(self.prompts[index], index, position)
+        part: Json = {"delta": self._delta(token, position)} if self._chat else {"text": token}
+        part["logprobs"] = self._logprobs([token])
+        if position == self.length - 1:
+            part |= {"finish_reason": self._finish_reason(), "stop_reason": None}
+        return self._chunk(index, part)
+
+    def aborted(self) -> list[Json]:
+        part: Json = {"delta": {}} if self._chat else {"text": ""}
+        part["finish_reason"] = "abort"
+        return [self._chunk(index, part) for index in range(len(self.prompts))]
+
+    def closing(self) -> list[Json]:
+        if not (self._body.get("stream_options") or {}).get("include_usage"):
+            return []
+        return [self._head(streamed=True) | {"choices": [], "usage": self._usage()}]
+
+    def whole(self, finish_reason: str | None = None) -> Json:
+        response = self._head(streamed=False) | {"usage": self._usage()}
+        if self._endpoint is Endpoint.EMBEDDINGS:
+            data = [
+                {"index": index, "object": "embedding", "embedding": text.embedding(prompt)}
+                for index, prompt in enumerate(self.prompts)
+            ]
+            return response | {"object": "list", "data": data}
+        choices = []
+        for index, prompt in enumerate(self.prompts):
+            tokens = [text.token(prompt, index, position) for position in range(self.length)]
+            echo = prompt if self._body.get("echo") else ""
+            said = (
+                {"message": self._message(tokens)}
+                if self._chat
+                else {"text": echo + "".join(tokens)}
+            )
+            ending = {"finish_reason": finish_reason or self._finish_reason(), "stop_reason": None}
+            choices.append({"index": index, **said, "logprobs": self._logprobs(tokens), **ending})
+        return response | {"choices": choices}
+
+    def _head(self, *, streamed: bool) -> Json:
+        kind = "chat.completion" + ".chunk" * streamed if self._chat else "text_completion"
+        return {"id": self._id, "object": kind, "created": self._created, "model": self._model}
+
+    def _chunk(self, index: int, part: Json) -> Json:
+        choice = {"index": index, "logprobs": None, "finish_reason": None, **part}
+        return self._head(streamed=True) | {"choices": [choice]}
+
+    @property
+    def _thinking(self) -> int:
+        return self.length // 2 if self._body.get("reasoning_effort") else 0
+
+    def _delta(self, token: str, position: int) -> Json:
+        if position < self._thinking:
+            return {"reasoning": token}
+        if not self._body.get("tools"):
+            return {"content": token}
+        turn, call = divmod(position - self._thinking, _TOOL_CALLS)
+        rest = {"function": {"arguments": token}} if turn else _tool_call(call, token)
+        return {"tool_calls": [{"index": call, **rest}]}
+
+    def _message(self, tokens: list[str]) -> Json:
+        thought, said = tokens[: self._thinking], tokens[self._thinking :]
+        message: Json = {"role": "assistant", "content": "".join(said)}
+        message["reasoning"] = "".join(thought) or None
+        if self._body.get("tools"):
+            calls = [
+                _tool_call(call, "".join(said[call::_TOOL_CALLS])) for call in range(_TOOL_CALLS)
+            ]
+            message |= {"content": None, "tool_calls": calls}
+        return message
+
+    def _logprobs(self, tokens: list[str]) -> Json | None:
+        if not self._body.get("logprobs"):
+            return None
+        if not self._chat:
+            return {"tokens": tokens, "token_logprobs": [-0.5] * len(tokens)}
+        return {
+            "content": [
+                {"token": token, "logprob": -0.5, "bytes": list(token.encode()), "top_logprobs": []}
+                for token in tokens
+            ]
+        }
+
+    def _finish_reason(self) -> str:
+        if self._body.get("tools"):
+            return "tool_calls"
+        return "length" if self._body.get("max_tokens") else "stop"
+
+    def _usage(self) -> Json:
+        read = sum(map(text.count_tokens, self._prompts))
+        written = self.length * len(self.prompts)
+        return {"prompt_tokens": read, "total_tokens": read + written, "completion_tokens": written}
+
+
+def _tool_call(number: int, arguments: str) -> Json:
+    function = {"name": f"tool_{number}", "arguments": arguments}
+    return {"id": f"call_{number}", "type": "function", "function": function}
+
+
+def _prompts(endpoint: Endpoint, body: Json) -> list[str]:
+    match endpoint, body:
+        case Endpoint.CHAT, {"messages": [*_, {"content": content}]}:
+            return [str(content)]
+        case (Endpoint.COMPLETIONS, {"prompt": given}) | (Endpoint.EMBEDDINGS, {"input": given}):
+            if given:
+                return list(map(str, given)) if isinstance(given, list) else [str(given)]
+    raise RefusedError(400, "The request has no prompt.")
+
+
+def metrics_page(model: str, stats: Stats) -> str:
+    labels = f'engine="0",model_name="{model}"'
+    series = {
+        "num_requests_running": stats.running,
+        "num_requests_waiting": stats.waiting,
+        "kv_cache_usage_perc": stats.kv_usage,
+        "num_preemptions_total": stats.preemptions,
+        "prompt_tokens_total": stats.prompt_tokens,
+        "generation_tokens_total": stats.generation_tokens,
+    }
+    lines = [f"vllm:{name}{{{labels}}} {float(value)}" for name, value in series.items()]
+    by_reason = f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}}'
+    return "\n".join([*lines, f"{by_reason} {float(stats.waiting)}", ""])
