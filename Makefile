@@ -1,0 +1,38 @@
+# make up    [ENGINE=URL] [MODEL=NAME] [ARGS="more flags"]
+# make test  [ARGS="pytest's flags"]
+# make bench [PROMPTS=GSM8K's test.jsonl] [ARGS="names of benchmarks"]
+
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+NEED := sh scripts/system-packages.sh $(PYTHON)
+
+.PHONY: up test lint bench
+
+up: .venv/product
+	@$(NEED) redis-server $(if $(ENGINE),,libnuma1)
+	@exec $(BIN)/stoker up $(addprefix --engine ,$(ENGINE)) $(addprefix --model ,$(MODEL)) $(ARGS)
+
+test: lint
+	@$(NEED) redis-server libnuma1 curl
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/product
+	@$(NEED) redis-server libnuma1
+	$(BIN)/python -m bench $(addprefix --prompts ,$(PROMPTS)) $(ARGS)
+
+.venv/product: pyproject.toml constraints.txt
+	@$(NEED) venv
+	@echo "Installing Stoker into .venv."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/tools: .venv/product
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

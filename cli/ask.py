@@ -1,0 +1,66 @@
+"""`stoker ask`: one answer, as it is written."""
+
+import os
+import sys
+
+from cli.client import Client
+from shared.errors import FatalError
+from shared.events import Delta, Done, Reset
+from shared.fleet import WorkerState
+from shared.jobs import Job, Json, Status
+from shared.logs import printable
+from shared.settings import AskSettings
+
+
+def stream_answer(settings: AskSettings, prompt: str) -> None:
+    client = Client(settings)
+    job = client.submit({"input": _chat(settings, prompt), "priority": "interactive"})
+    try:
+        workers = client.status().workers
+        if not any(
+            job.model in each.models and each.state is WorkerState.READY for each in workers
+        ):
+            _note(f"Waiting for a worker that serves {job.model}. Ctrl-C cancels.")
+        job = _print_events(client, job)
+    except (KeyboardInterrupt, BrokenPipeError):
+        client.cancel(job.id)
+        raise
+    if job.status is not Status.SUCCEEDED:
+        raise FatalError(job.error.message if job.error else f"The job was {job.status}.")
+    if job.output and job.output["choices"][0]["finish_reason"] == "length":
+        _note("The answer was cut off at its length limit.")
+
+
+def _chat(settings: AskSettings, prompt: str) -> Json:
+    if not prompt.strip():
+        raise FatalError("The prompt is empty.")
+    turns = {"system": settings.system, "user": prompt}
+    messages = [
+        {"role": role, "content": os.fsencode(text).decode(errors="replace")}
+        for role, text in turns.items()
+        if text
+    ]
+    options = settings.model_dump(include={"model", "max_tokens"}, exclude_none=True)
+    return {"messages": messages, "stream": True, **options}
+
+
+def _print_events(client: Client, job: Job) -> Job:
+    # What has gone into a pipe cannot be taken back at a reset, so a pipe gets the final text.
+    live, shown = sys.stdout.isatty(), ""
+    for event in client.follow(job.id):
+        match event:
+            case Delta() if live:
+                shown += event.text
+                print(printable(event.text), end="", flush=True)
+            case Reset() if shown:
+                shown = ""
+                _note("\nThe engine was interrupted. The answer starts again.")
+            case Done():
+                job = event.job
+    if job.text is not None:
+        print(printable(job.text.removeprefix(shown)) if live else job.text, flush=True)
+    return job
+
+
+def _note(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)

@@ -1,0 +1,69 @@
+"""The Redis that `stoker up` starts."""
+
+import asyncio
+import fcntl
+import secrets
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from cli.children import POLL, Child, free_port
+from shared.errors import FatalError, UnavailableError
+from shared.store import Store
+
+_CONFIG = """\
+bind 127.0.0.1
+port {port}
+requirepass {password}
+dir "{folder}"
+appendonly yes
+appendfsync everysec
+save ""
+maxmemory-policy noeviction
+"""
+
+
+@asynccontextmanager
+async def local_redis(data_dir: Path) -> AsyncIterator[tuple[Child, str]]:
+    """Yields the server, once it has loaded its data, and its URL."""
+    folder = data_dir / "redis"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise FatalError(f"--data-dir: cannot write to {folder}: {error.strerror}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"Another `stoker up` is using {data_dir}. Stop it, or set --data-dir."
+            raise FatalError(message) from None
+        # The password keeps the machine's other users away from the prompts.
+        port, password = free_port(), secrets.token_hex(16)
+        url = f"redis://:{password}@127.0.0.1:{port}"
+        escaped = "".join(f"\\x{byte:02x}" for byte in bytes(folder))
+        config = folder / "redis.conf"
+        config.write_text(_CONFIG.format(port=port, password=password, folder=escaped))
+        (folder / "url").write_text(url + "\n")
+        command = [redis_server(), str(config)]
+        async with Child("Redis", command, log=data_dir / "logs" / "redis.log") as server:
+            await until_loaded(server, url)
+            yield server, url
+
+
+def redis_server() -> str:
+    if program := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return program
+    raise FatalError(
+        "Redis is not installed. Run `sudo apt-get install redis-server`, or set --redis."
+    )
+
+
+async def until_loaded(server: Child, url: str) -> None:
+    async with Store(url) as store:
+        while True:
+            server.check()
+            with suppress(UnavailableError):
+                return await store.connection.ping()
+            await asyncio.sleep(POLL)

@@ -1,0 +1,132 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import resource
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+
+from cli.flags import with_settings
+from shared import logs
+from shared.errors import FatalError
+from shared.settings import (
+    ApiSettings,
+    AskSettings,
+    ClientSettings,
+    StatusSettings,
+    UpSettings,
+    WorkerSettings,
+)
+
+_VLLM_ARGS = click.argument("vllm_args", nargs=-1, metavar="[-- VLLM_ARGS]")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="vllm-stoker", prog_name="stoker")
+def stoker() -> None:
+    """A job queue for vLLM. Start with `stoker up`."""
+
+
+@stoker.command()
+@_VLLM_ARGS
+@with_settings(UpSettings)
+def up(settings: UpSettings, vllm_args: tuple[str, ...]) -> None:
+    """Run everything on this machine.
+
+    Starts the Redis and the vLLM that it is not given. Ctrl-C stops them again.
+    """
+    from cli.up import run_everything
+
+    _serve("up", settings.log_level, run_everything(settings, vllm_args))
+
+
+@stoker.command()
+@with_settings(ApiSettings)
+def api(settings: ApiSettings) -> None:
+    """Serve the API. Any number can share one Redis."""
+    from api.main import serve
+
+    _serve("api", settings.log_level, serve(settings))
+
+
+@stoker.command()
+@_VLLM_ARGS
+@click.option("--check", is_flag=True, help="Only say whether a worker on this host is alive.")
+@with_settings(WorkerSettings)
+def worker(settings: WorkerSettings, vllm_args: tuple[str, ...], check: bool) -> None:
+    """Feed one vLLM server, given or started."""
+    from cli.work import check_health, run_worker
+
+    work = check_health(settings) if check else run_worker(settings, vllm_args)
+    _serve("worker", settings.log_level, work)
+
+
+@stoker.command()
+@click.argument("prompt")
+@with_settings(AskSettings)
+def ask(settings: AskSettings, prompt: str) -> None:
+    """Stream one answer to the terminal. A PROMPT of - is read from standard input."""
+    from cli.ask import stream_answer
+
+    stream_answer(settings, sys.stdin.read() if prompt == "-" else prompt)
+
+
+@stoker.command()
+@with_settings(StatusSettings)
+def status(settings: StatusSettings) -> None:
+    """Show the queues and the workers."""
+    from cli.status import show_status
+
+    show_status(settings)
+
+
+@stoker.command()
+@click.argument("id")
+@with_settings(ClientSettings)
+def cancel(settings: ClientSettings, id: str) -> None:
+    """Cancel a job."""
+    from cli.client import Client
+
+    job = Client(settings).cancel(id)
+    already = "is" if job.status == "cancelled" else "had already ended as"
+    print(f"{job.id} {already} {job.status}.")
+
+
+def main() -> None:
+    try:
+        stoker(prog_name="stoker", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
+    except click.ClickException as error:
+        _stop(error.format_message(), error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except FatalError as error:
+        _stop(str(error), 1)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    print(f"stoker: {logs.printable(message)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _serve(role: str, log_level: str, service: Coroutine[Any, Any, None]) -> None:
+    import uvloop
+
+    logs.configure(role, log_level)
+    # Every job and every viewer has a socket, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    try:
+        uvloop.run(service)
+    except ExceptionGroup as errors:
+        raise _fatal_among(errors) or errors from None
+
+
+def _fatal_among(error: BaseException) -> FatalError | None:
+    if isinstance(error, ExceptionGroup):
+        return next(filter(None, map(_fatal_among, error.exceptions)), None)
+    return error if isinstance(error, FatalError) else None

@@ -1,0 +1,152 @@
+"""`stoker up`: everything on one machine."""
+
+import asyncio
+import json
+import logging
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import httpx
+
+from api.main import listen
+from cli import children, local_engine
+from cli.children import Child
+from cli.local_engine import Launch
+from cli.local_redis import local_redis, redis_server
+from cli.work import refuse_mixed_engines
+from shared.fleet import FleetStatus, WorkerState
+from shared.logs import printable
+from shared.settings import (
+    ApiSettings,
+    ClientSettings,
+    FeedingSettings,
+    ServingSettings,
+    UpSettings,
+    WorkerSettings,
+)
+
+log = logging.getLogger(__name__)
+
+
+async def run_everything(settings: UpSettings, vllm_args: Sequence[str]) -> None:
+    # What can be found wrong at once is found before the long wait for vLLM.
+    refuse_mixed_engines(bool(settings.engine), settings.model, vllm_args)
+    listen(settings).close()
+    if not settings.redis:
+        redis_server()
+    launch = None if settings.engine else local_engine.prepare(settings.model, vllm_args)
+
+    machine = _Machine(settings)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, machine.interrupt)
+    async with machine.stack, asyncio.TaskGroup() as tasks:
+        starting = tasks.create_task(machine.start(launch))
+        await machine.watch()
+        starting.cancel()
+        log.info("Stopping. Jobs that have not ended will go on at the next start.")
+
+
+class _Machine:
+    def __init__(self, settings: UpSettings) -> None:
+        self.stack = AsyncExitStack()  # Stops the workers first, and Redis last.
+        self._settings = settings
+        self._children: list[Child] = []
+        self._workers: list[Child] = []
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        if self._interrupted:
+            for worker in self._workers:
+                worker.process.terminate()  # Asked twice, a worker hands its jobs back at once.
+        self._interrupted = True
+
+    async def watch(self) -> None:
+        """Until an interrupt, or the death of a child."""
+        while not self._interrupted:
+            for child in self._children:
+                child.check()
+            await asyncio.sleep(children.POLL)
+
+    async def start(self, launch: Launch | None) -> None:
+        settings = self._settings
+        if not (redis := settings.redis):
+            log.info("Starting Redis, with its data in %s.", settings.data_dir)
+            server, redis = await self.stack.enter_async_context(local_redis(settings.data_dir))
+            self._children.append(server)
+
+        vllm, engines = None, settings.engine
+        if launch:
+            vllm, url = launch.start(settings.data_dir / "logs")
+            engines = (url,)
+            await self._adopt(vllm)
+        await self._adopt(children.stoker("api", _api_settings(settings, redis, launch)))
+        if vllm:
+            await local_engine.until_serving(engines[0], vllm)
+
+        feeding = settings.model_dump(include=set(FeedingSettings.model_fields))
+        for engine in engines:
+            own = WorkerSettings(**feeding, redis=redis, engine=engine)
+            self._workers.append(children.stoker("worker", own, patience=settings.grace + 10))
+            self._children.append(self._workers[-1])
+        self.stack.push_async_callback(self._stop_workers)
+
+        url = _local_url(settings)
+        print(printable(_welcome(url, await _until_ready(url))), flush=True)
+
+    async def _adopt(self, child: Child) -> None:
+        self._children.append(await self.stack.enter_async_context(child))
+
+    async def _stop_workers(self) -> None:
+        await asyncio.gather(*(worker.stop() for worker in self._workers))
+
+
+def _api_settings(settings: UpSettings, redis: str, launch: Launch | None) -> ApiSettings:
+    serving = settings.model_dump(include=set(ServingSettings.model_fields))
+    if not launch or local_engine.is_given("--served-model-name", launch.command):
+        return ApiSettings(**serving, redis=redis)
+    # Jobs can so be posted while the model loads, whatever models this Redis has seen before.
+    serving["default_model"] = settings.default_model or launch.model
+    return ApiSettings(**serving, redis=redis, model=(launch.model,))
+
+
+def _local_url(settings: UpSettings) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
+
+
+async def _until_ready(url: str) -> str:
+    """Wait for a worker that is ready, and return its model."""
+    async with httpx.AsyncClient(base_url=url, trust_env=False) as api:
+        while True:
+            with suppress(httpx.HTTPError):
+                reply = (await api.get("/v1/status")).raise_for_status()
+                for worker in FleetStatus.model_validate_json(reply.content).workers:
+                    if worker.state is WorkerState.READY:
+                        return worker.models[0]
+            await asyncio.sleep(0.2)
+
+
+def _welcome(url: str, model: str) -> str:
+    question = "Why is the sky blue?"
+    chat = {"model": model, "messages": [{"role": "user", "content": question}], "max_tokens": 50}
+    body = shlex.quote(json.dumps({"input": chat}))
+    elsewhere = "" if url == ClientSettings().url else f" --url {url}"
+    return f"""
+Stoker is ready at {url}, serving {model}.
+The routes are at {url}/docs. Ctrl-C stops everything. In another terminal, try:
+
+  {_own_command()} ask{elsewhere} "{question}"
+
+  curl '{url}/v1/jobs?wait=60' -H 'Content-Type: application/json' -d {body}
+"""
+
+
+def _own_command() -> str:
+    """Under `make up`, `stoker` is in an environment that no shell has on its PATH."""
+    own = Path(sys.executable).with_name("stoker")
+    return "stoker" if shutil.which("stoker") or not own.exists() else shlex.quote(str(own))

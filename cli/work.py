@@ -1,0 +1,47 @@
+"""`stoker worker`: a worker, and the vLLM beside it if that is asked for."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+
+from cli import local_engine
+from cli.children import Child
+from shared.errors import FatalError, UnavailableError
+from shared.settings import WorkerSettings
+from shared.store import Store
+from worker.main import work
+
+
+async def run_worker(settings: WorkerSettings, vllm_args: Sequence[str]) -> None:
+    refuse_mixed_engines(bool(settings.engine), settings.model, vllm_args)
+    if settings.engine:
+        return await work(settings, settings.engine)
+    if not settings.model:
+        raise FatalError("Give --engine URL to feed a running vLLM, or --model NAME to start one.")
+    server, url = local_engine.prepare(settings.model, vllm_args).start(settings.data_dir / "logs")
+    async with server, asyncio.TaskGroup() as tasks:
+        watch = tasks.create_task(_watch(server, url))
+        await work(settings, url)
+        watch.cancel()
+    return None
+
+
+def refuse_mixed_engines(engine: bool, model: str | None, vllm_args: Sequence[str]) -> None:
+    if engine and (model or vllm_args):
+        raise FatalError("--engine names a running vLLM, so it takes no --model and no VLLM_ARGS.")
+
+
+async def check_health(settings: WorkerSettings) -> None:
+    async with Store(settings.redis) as store:
+        try:
+            healthy = await store.fleet.is_healthy(socket.gethostname())
+        except UnavailableError as error:
+            raise FatalError(str(error)) from error
+    if not healthy:
+        raise FatalError("No worker on this host has shown a sign of life in the last seconds.")
+
+
+async def _watch(server: Child, url: str) -> None:
+    await local_engine.until_serving(url, server)
+    await server.exited()
+    server.check()

@@ -1,0 +1,34 @@
+#!/bin/sh
+# Installs those of the named Debian or Ubuntu packages that are missing, or says how to.
+# usage: system-packages.sh PYTHON [venv] [redis-server] [libnuma1] [curl]
+set -eu
+
+python=$1
+shift
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    echo "Stoker needs Python 3.11 or later. Install it, then run: make PYTHON=python3.11 ..." >&2
+    exit 1
+fi
+
+missing=
+for package in "$@"; do
+    case $package in
+    venv)
+        package=$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')
+        "$python" -c 'import ensurepip' 2>/dev/null
+        ;;
+    libnuma1) "$python" -c 'import ctypes; ctypes.CDLL("libnuma.so.1")' 2>/dev/null ;;
+    *) command -v "$package" >/dev/null ;;
+    esac || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+sudo=
+[ "$(id -u)" = 0 ] || sudo=sudo
+echo "Installing$missing from the system's packages."
+# shellcheck disable=SC2086
+if ! { $sudo apt-get update -qq &&
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing >/dev/null; }; then
+    echo "That did not work. As root, run: apt-get update && apt-get install$missing" >&2
+    exit 1
+fi
