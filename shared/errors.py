@@ -61,6 +61,9 @@ def explain(failure: ValidationError) -> StokerError:
         case "json_invalid":
             message = f"The body is not valid JSON: {problem['ctx']['error']}."
             return StokerError(400, "invalid_json", message)
+        case "missing" if field == "input":
+            example = '{"input": {"messages": [...]}}'
+            return invalid(f"`input` is required. It holds the request, as in {example}.", field)
         case "missing":
             return invalid(f"`{field}` is required.", field)
         case "extra_forbidden":

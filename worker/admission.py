@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from shared.jobs import Priority, Room, Size
 from worker.engine.load import Load
-from worker.limit import UNSEEN, Limit
+from worker.limit import REFILL, UNSEEN, Limit
 from worker.rate import Rate
 
 # The limit for an engine that publishes no load, unless --max-running gives one.
@@ -21,7 +21,7 @@ INTERACTIVE_MEMORY = 30.0
 HEADROOM = 0.04
 
 # Prompt tokens that may wait for prefill: a usual step's budget, plus what the engine gets
-# through before the next sample. More would only stand in front of the next chat.
+# through before a sample tells of it. More would only stand in front of the next chat.
 PREFILL_BUDGET = 8_192
 
 # A sample costs vLLM some 15 ms, so they come quickly only while the limit is being sought.
@@ -48,6 +48,7 @@ class Admission:
         self._limit = Limit()
         self._load: Load | None = Load(running=0, waiting=0)
         self._endings = Rate(memory=1.0)
+        self._duration = 1e-3  # of a job, lately
         self._prefill = Rate(memory=1.0)
         self._sampled_at = self._changed_at = self._interactive_at = -math.inf
         self._pause = 0.0
@@ -68,7 +69,8 @@ class Admission:
             other_sequences = min(sequences, max(1, ceiling - reserved) - self.in_flight)
         if self._load is None:
             return Room(sequences, other_sequences, 2**31)
-        budget = PREFILL_BUDGET + int(self._prefill.per_second(now) * UNSEEN)
+        ahead = min(now - self._changed_at, SLOW_SAMPLING) + 2 * REFILL
+        budget = PREFILL_BUDGET + int(self._prefill.per_second(now) * ahead)
         return Room(sequences, other_sequences, budget - self._unprefilled)
 
     def start(self, key: object, priority: Priority, size: Size, now: float) -> None:
@@ -84,6 +86,7 @@ class Admission:
             self._unprefilled -= held.prompt_tokens
             if answered:
                 self._endings.add(held.sequences, now)
+                self._duration += (now - held.since - self._duration) / 8
                 self._pause, self._paused_until = 0.0, -math.inf
 
     def turned_away(self, now: float) -> None:
@@ -108,7 +111,7 @@ class Admission:
         if previous and self._changed_at > -math.inf:
             self._prefill.add(max(0, load.prompt_tokens - previous.prompt_tokens), now)
         self._changed_at = now
-        endings = self._endings.per_second(now)
+        endings = self._endings_per_second(now)
         self._write_off(self.in_flight - load.running - load.waiting - int(endings * UNSEEN), now)
         self._note_prefilled(self.in_flight - load.running)
         self._limit.update(load, self.in_flight, endings, now)
@@ -125,7 +128,13 @@ class Admission:
             return False
         room = self.room(now)
         blocked = room.sequences <= 0 or room.other_prompt_tokens <= 0
-        return blocked and self._endings.per_second(now) * UNSEEN < self.in_flight / 2
+        # With brief jobs nothing may ever be seen waiting, and that is no reason to keep looking.
+        brief = self._endings_per_second(now) * UNSEEN > self.in_flight / 2
+        return blocked and (self._limit.rising or not brief)
+
+    def _endings_per_second(self, now: float) -> float:
+        """Jobs of one length end in waves. Little's law keeps a wave from passing for a trend."""
+        return min(self._endings.per_second(now), self._limit.value / self._duration)
 
     def _newest_start(self) -> float:
         return next(reversed(self._held.values())).since if self._held else -math.inf

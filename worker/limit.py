@@ -10,7 +10,7 @@ import math
 from worker.engine.load import Load
 
 # Small enough not to flood the smallest engine for long.
-FIRST_LIMIT = 16
+FIRST_LIMIT = 8
 # The margin never grows past this share of the batch, or this number if that is more. It bounds
 # how far a search overshoots, at the price of some thirty samples to climb to 1,024.
 MAX_MARGIN_SHARE = 1 / 8
@@ -21,6 +21,8 @@ REFILL = 0.1
 # Embeddings and one-token jobs come and go between two readings of the gauges. So work that no
 # gauge shows is believed, up to what the engine gets through in this many seconds.
 UNSEEN = 0.5
+# A limit that grows by this factor from one sample to the next has further to go.
+RISE = 1.03
 # Seconds for which a ceiling is trusted while it is not being touched.
 CEILING_MEMORY = 10.0
 
@@ -28,6 +30,7 @@ CEILING_MEMORY = 10.0
 class Limit:
     def __init__(self) -> None:
         self.value = FIRST_LIMIT
+        self.rising = True
         self._probe: float = MAX_SMALL_MARGIN
         self._previous = Load(running=0, waiting=0)
         self._ceiling = 0
@@ -46,11 +49,12 @@ class Limit:
         if at_ceiling:
             self._probe = max(self._probe / 2, MIN_MARGIN)
             self._ceiling, self._ceiling_at = round(served), now
-        elif not load.waiting:
+        elif not load.waiting and load.running >= (self.ceiling(now) or 0):
             self._probe = min(self._probe * 2, widest)
 
         limit = int(served + max(self._probe, MIN_MARGIN + endings_per_second * REFILL))
         # Where nothing waits, a low count says that there is little work, not little room.
+        self.rising = not load.waiting and limit > self.value * RISE
         self.value = max(1, limit if load.waiting else max(limit, self.value))
         self._previous = load
 

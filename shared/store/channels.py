@@ -58,15 +58,23 @@ class Channels:
             try:
                 with self._connection.reaching():
                     await wire.connect()
-                self._changed = set(self._listeners)
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._write(wire))
-                    tasks.create_task(self._read(wire))
-            except* UnavailableError as errors:
-                log.debug("Pub/sub reconnects. %s", errors.exceptions[0])
+                    await self._converse(wire)
+            except UnavailableError as error:
+                log.debug("Pub/sub reconnects. %s", error)
             finally:
                 await wire.disconnect(nowait=True)
             await asyncio.sleep(RECONNECT_DELAY)
+
+    async def _converse(self, wire: AbstractConnection) -> None:
+        # Not a TaskGroup, which would lose our own cancellation if a half failed at that moment.
+        self._changed = set(self._listeners)
+        halves = [asyncio.create_task(half(wire)) for half in (self._write, self._read)]
+        try:
+            failed, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_EXCEPTION)
+            await asyncio.gather(*failed)
+        finally:
+            for half in halves:
+                half.cancel()
 
     def _note_change(self, name: bytes) -> None:
         self._changed.add(name)
@@ -80,20 +88,18 @@ class Channels:
                 ("SUBSCRIBE" if name in self._listeners else "UNSUBSCRIBE", name)
                 for name in changed
             ]
-            with self._connection.reaching():
-                await wire.send_packed_command(wire.pack_commands(commands or [("PING",)]))
+            await wire.send_packed_command(wire.pack_commands(commands or [("PING",)]))
             with suppress(TimeoutError):
                 async with asyncio.timeout(PING_INTERVAL):
                     await self._wake.wait()
 
     async def _read(self, wire: AbstractConnection) -> None:
-        with self._connection.reaching():
-            while True:
-                match await wire.read_response(push_request=True):
-                    case [b"message", name, message]:
-                        self._tell(name, message)
-                    case [b"subscribe", name, _]:
-                        self._tell(name, NUDGE)
+        while True:
+            match await wire.read_response(push_request=True):
+                case [b"message", name, message]:
+                    self._tell(name, message)
+                case [b"subscribe", name, _]:
+                    self._tell(name, NUDGE)
 
     def _tell(self, name: bytes, message: bytes) -> None:
         for listener in self._listeners.get(name, ()):

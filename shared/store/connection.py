@@ -1,5 +1,6 @@
 """The way to Redis: a bounded pool, scripts, and its failures in Stoker's words."""
 
+import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 from arq import ArqRedis
 from redis.asyncio import BlockingConnectionPool
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, NoScriptError, RedisError, ResponseError
@@ -28,6 +30,22 @@ POOL_SIZE = 32
 TIMEOUT = 5.0
 
 
+class _KeepsCancellation(AbstractConnection):
+    """redis-py sends inside `asyncio.wait_for`, which in Python 3.11 drops a cancellation that
+    comes just as the send ends. The cancelled task would then run on for ever."""
+
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
+        try:
+            await super().send_packed_command(command, check_health)
+        finally:
+            if task.cancelling() > cancellations:
+                await self.disconnect(nowait=True)
+                raise asyncio.CancelledError
+
+
 class Connection:
     def __init__(self, url: str) -> None:
         self.address = without_secrets(url)
@@ -42,7 +60,9 @@ class Connection:
                 retry=Retry(NoBackoff(), 1),
                 retry_on_error=[RedisConnectionError],
             )
-            self.pool.make_connection()
+            by_scheme = self.pool.connection_class
+            self.pool.connection_class = type("Connection", (_KeepsCancellation, by_scheme), {})
+            self.pool.make_connection()  # Which tries the URL's options.
         except (TypeError, ValueError, RedisError) as error:
             raise FatalError(f"--redis: {error}") from error
         self.redis = ArqRedis(self.pool)

@@ -21,6 +21,8 @@ def microseconds(seconds: float) -> int:
 
 def pack(job: dict[str, Any]) -> bytes:
     """arq's serializer: a line of JSON, then the body for vLLM as it is. Never pickle."""
+    if "r" in job:  # arq serializes a result even where, as here, none is kept.
+        return b""
     request: Request = job["a"][0]
     head = {**job, "a": [request.endpoint, request.stream]}
     return b"%b\n%b" % (orjson.dumps(head), request.body)
