@@ -1,0 +1,73 @@
+"""Starts the real parts on loopback, for benchmarks and tests, and stops them again."""
+
+import asyncio
+import sys
+from contextlib import AsyncExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from bench.simulator.scheduler import Shape
+from cli import children, local_engine
+from cli.children import Child, free_port
+from cli.local_redis import redis_server, until_loaded
+from shared.settings import ApiSettings, WorkerSettings
+
+
+class Stack(AsyncExitStack):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+        self._logs = 0
+        self._redis_port = free_port()
+        self.redis_url = f"redis://127.0.0.1:{self._redis_port}"
+
+    async def redis(self, *options: str) -> Child:
+        """Persists as `stoker up`'s does. Called again, it comes back with its port and data."""
+        command = [redis_server(), "--bind", "127.0.0.1", "--port", str(self._redis_port)]
+        command += ["--dir", str(self._folder), "--appendonly", "yes", "--save", "", *options]
+        server = await self.enter_async_context(Child("Redis", command, log=self._log("redis")))
+        await until_loaded(server, self.redis_url)
+        return server
+
+    async def api(self, **settings: Any) -> tuple[Child, str]:
+        own = ApiSettings(**{"redis": self.redis_url, "port": free_port(), **settings})
+        api = await self.enter_async_context(children.stoker("api", own, self._log("api")))
+        url = f"http://127.0.0.1:{own.port}"
+        await _until_answering(api, url)
+        return api, url
+
+    async def worker(self, engine: str, **settings: Any) -> Child:
+        own = WorkerSettings(**{"redis": self.redis_url, "engine": engine, "grace": 0, **settings})
+        return await self.enter_async_context(children.stoker("worker", own, self._log("worker")))
+
+    async def simulator(self, shape: Shape) -> str:
+        port = free_port()
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in asdict(shape).items()]
+        command = [sys.executable, "-m", "bench.simulator", f"--port={port}", *flags]
+        server = Child("The simulator", command, log=self._log("simulator"))
+        url = f"http://127.0.0.1:{port}"
+        await _until_answering(await self.enter_async_context(server), url)
+        return url
+
+    async def vllm(self, model: str, *vllm_args: str) -> str:
+        """Real vLLM, as `stoker up` starts it."""
+        server, url = local_engine.prepare(model, vllm_args).start(self._folder)
+        await local_engine.until_serving(url, await self.enter_async_context(server))
+        return url
+
+    def _log(self, role: str) -> Path:
+        self._logs += 1
+        return self._folder / f"{self._logs}-{role}.log"
+
+
+async def _until_answering(server: Child, url: str) -> None:
+    async with aiohttp.ClientSession() as http:
+        while True:
+            server.check()
+            with suppress(aiohttp.ClientError):
+                async with http.get(f"{url}/health"):
+                    return
+            await asyncio.sleep(children.POLL)
