@@ -1,0 +1,71 @@
+from tests.driving import ENDLESS, Api, chat, until
+
+UNNAMED = {"prompt": "Hello"}
+
+
+async def refusal(api, body):
+    reply = await api.post("/v1/jobs", json={"input": body})
+    return reply.status_code, reply.json()["error"]["message"]
+
+
+async def test_while_no_model_is_known_any_name_is_accepted(api):
+    assert (await api.submit(chat(model="later")))["model"] == "later"
+    assert [model["model"] for model in (await api.status())["models"]] == ["later"]
+    status, message = await refusal(api, UNNAMED)
+    assert (status, "`input.model`" in message) == (400, True)
+
+
+async def test_a_model_stays_known_after_its_worker_and_an_unknown_one_is_a_404(fleet, worker):
+    await worker.stop()
+    assert (await fleet.submit(UNNAMED))["model"] == "simulated"
+    assert await refusal(fleet, chat(model="gpt")) == (
+        404,
+        "The model 'gpt' is unknown. Known: simulated.",
+    )
+
+
+async def test_the_model_may_be_left_out_when_just_one_has_a_live_worker(stack, fleet, worker):
+    api = await Api.start(stack, model=["declared"])
+    assert (await api.submit(UNNAMED))["model"] == "simulated"
+    await worker.stop()
+    status, message = await refusal(api, UNNAMED)
+    assert (status, "declared, simulated" in message) == (400, True)
+
+
+async def test_a_worker_serves_every_model_that_its_engine_comes_to_list(fleet, engine):
+    engine.models.append("an adapter")
+
+    async def listed():
+        return len((await fleet.get("/v1/models")).json()["data"]) == 2
+
+    await until(listed)
+    job = await fleet.run(chat(model="an adapter"))
+    assert job["output"]["model"] == "an adapter"
+
+
+async def test_an_alias_and_the_default_stand_for_a_model(stack, fleet):
+    api = await Api.start(stack, alias=["gpt-4o-mini=simulated"], default_model="b", model=["b"])
+    assert (await api.submit(UNNAMED))["model"] == "b"
+    job = await api.run(chat(model="gpt-4o-mini"))
+    assert (job["status"], job["model"]) == ("succeeded", "simulated")
+    cards = (await api.get("/v1/models")).json()["data"]
+    roots = {card["id"]: card["root"] for card in cards}
+    assert roots == {"simulated": "simulated", "b": "b", "gpt-4o-mini": "simulated"}
+
+
+async def test_status_shows_the_queues_and_the_workers(stack, api, engine):
+    await stack.worker(engine.url, max_running=2)
+    for priority in ("normal", "normal", "normal", "bulk", "bulk"):
+        await api.submit(chat(max_tokens=ENDLESS), priority=priority)
+
+    async def measured():
+        status = await api.status()
+        busy = [worker["running"] for worker in status["workers"]] == [2]
+        return busy and status["models"][0]["tokens_per_second"] and status
+
+    status = await until(measured)
+    (model,), (worker,) = status["models"], status["workers"]
+    assert model["queued"] == {"interactive": 0, "normal": 1, "bulk": 2}
+    assert (model["running"], model["workers_wanted"], model["oldest_wait"] > 0) == (2, 1, True)
+    assert (worker["models"], worker["state"], worker["limit"]) == (["simulated"], "ready", 2)
+    assert 0 < worker["kv_usage"] < 1

@@ -1,0 +1,125 @@
+"""How the tests drive the product, and wait for it."""
+
+import asyncio
+import inspect
+import sys
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import httpx
+
+from bench import viewers
+from bench.contenders import session
+from bench.simulator.server import MODEL
+
+STOKER = str(Path(sys.executable).with_name("stoker"))
+ENDLESS = 500_000
+
+
+async def until(condition):
+    """Wait until `condition` gives something true, and return that. pytest bounds the wait."""
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def running(coroutine):
+    task = asyncio.create_task(coroutine)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+def chat(prompt="Hello", **options):
+    return {"model": MODEL, "messages": [{"role": "user", "content": prompt}], **options}
+
+
+def types(events):
+    """The types of events, with each run of deltas as one."""
+    names = [event["type"] for event in events]
+    return [name for before, name in pairwise([None, *names]) if not name == before == "delta"]
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+
+async def run(*command, stdin=b"", **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(*command, **pipes, **options)
+    out, err = await process.communicate(stdin)
+    return Ran(process.returncode, out.decode(), err.decode())
+
+
+class Api(httpx.AsyncClient):
+    def __init__(self, url):
+        super().__init__(base_url=url, timeout=100, trust_env=False)
+        self.url = url
+
+    @classmethod
+    async def start(cls, stack, **settings):
+        child, url = await stack.api(**settings)
+        api = await stack.enter_async_context(cls(url))
+        api.child = child
+        return api
+
+    async def submit(self, body, **fields):
+        reply = await self.post("/v1/jobs", json={"input": body, **fields})
+        assert reply.status_code == 202, reply.text
+        return reply.json()
+
+    async def job(self, job):
+        return (await self.get(f"/v1/jobs/{job['id']}")).raise_for_status().json()
+
+    async def ended(self, job):
+        while job["status"] in ("queued", "running"):
+            job = (await self.get(f"/v1/jobs/{job['id']}?wait=60")).raise_for_status().json()
+        return job
+
+    async def run(self, body, **fields):
+        return await self.ended(await self.submit(body, **fields))
+
+    async def cancel(self, job):
+        return (await self.post(f"/v1/jobs/{job['id']}/cancel")).raise_for_status().json()
+
+    @asynccontextmanager
+    async def following(self, job, after=0, way=viewers.over_sse):
+        async with session() as http, aclosing(way(http, self.url, job["id"], after)) as events:
+            yield events
+
+    async def events(self, job, after=0, way=viewers.over_sse):
+        async with self.following(job, after, way) as events:
+            return [event async for event in events]
+
+    async def status(self):
+        return (await self.get("/v1/status")).raise_for_status().json()
+
+    async def until_workers(self, count, state="ready"):
+        async def there():
+            return sum(each["state"] == state for each in (await self.status())["workers"]) == count
+
+        await until(there)
+
+    async def until_status(self, job, status):
+        async def there():
+            return (await self.job(job))["status"] == status
+
+        await until(there)
+
+
+async def up_to(events, kind):
+    """Read events up to and including the next of this type."""
+    seen = [await anext(events)]
+    while seen[-1]["type"] != kind:
+        seen.append(await anext(events))
+    return seen

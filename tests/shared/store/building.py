@@ -1,0 +1,50 @@
+"""Jobs and claims for the tests of the store."""
+
+from dataclasses import replace
+
+from shared.errors import JobError
+from shared.events import Delta
+from shared.fleet import WorkerStatus
+from shared.jobs import Endpoint, Priority, Request, Room, Size
+from shared.outcomes import Answered, Faulted
+from shared.store.jobs import NewJob
+from tests.driving import until
+
+ANSWER = Answered(b'{"choices":[{"text":"yes"}]}')
+FAULT = Faulted(JobError.of(502, "engine_error", "It broke."))
+_JOB = NewJob(
+    request=Request(Endpoint.COMPLETIONS, True, b'{"prompt":"?"}'),
+    model="m",
+    size=Size(1, 10),
+    priority=Priority.NORMAL,
+    timeout=60,
+    expires_in=600,
+    metadata={},
+    keep_job=600,
+    keep_events=600,
+)
+
+
+async def submit(store, **changes):
+    return await store.jobs.submit(replace(_JOB, **changes))
+
+
+async def claim(store, room=1, worker="w", models=("m",), turn=0):
+    room = room if isinstance(room, Room) else Room(room, room, 10**9)
+    return await store.claims.claim(worker, models, room, turn)
+
+
+async def claim_one(store, **options):
+    return (await until(lambda: claim(store, **options)))[0]
+
+
+async def append(store, held, offset, text, choices=()):
+    delta = Delta(job_id=held.job_id, seq=held.seq + offset, text=text, choices=list(choices))
+    return (await store.events.append([(held, delta)]))[0]
+
+
+async def heartbeat(store, held, worker="w"):
+    status = WorkerStatus(
+        id=worker, models=[], state="ready", running=0, limit=1, kv_usage=None, speed={}
+    )
+    return await store.claims.heartbeat(status, [], held)

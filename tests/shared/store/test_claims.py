@@ -1,0 +1,145 @@
+import asyncio
+from collections import Counter
+
+from shared.jobs import Priority, Room, Size
+from shared.outcomes import HandedBack
+from tests.driving import until
+from tests.shared.store.building import ANSWER, FAULT, append, claim, claim_one, heartbeat, submit
+
+
+def ids(claims):
+    return [each.job_id for each in claims]
+
+
+async def test_jobs_go_by_priority_and_then_by_age(store):
+    order = [Priority.BULK, Priority.NORMAL, Priority.INTERACTIVE, Priority.NORMAL]
+    jobs = [await submit(store, priority=priority) for priority in order]
+    assert [(await store.jobs.get(job.id)).position for job in jobs] == [3, 1, 0, 2]
+    assert ids(await claim(store, 9)) == [jobs[i].id for i in (2, 1, 3, 0)]
+
+
+async def test_every_twentieth_claim_prefers_the_lowest_priority(store):
+    for priority in [Priority.BULK] * 5 + [Priority.INTERACTIVE] * 50:
+        await submit(store, priority=priority)
+    claims = await claim(store, 40)
+    assert [i for i, each in enumerate(claims) if each.priority is Priority.BULK] == [19, 39]
+
+
+async def test_owners_take_turns_however_many_lanes_one_has(store):
+    place = {}
+    for owner, lane in [("a", "1"), ("a", "2"), ("a", "3"), ("b", "1")]:
+        for _ in range(10):
+            place[(await submit(store, owner=owner, lane=lane)).id] = owner + lane
+    claimed = Counter(place[id] for id in ids(await claim(store, 12)))
+    assert claimed == {"a1": 2, "a2": 2, "a3": 2, "b1": 6}
+
+
+async def test_a_worker_gets_only_its_models_and_those_in_turn(store):
+    for model in ["x"] * 3 + ["a:b 火"] * 3 + ["other"]:
+        await submit(store, model=model)
+    models = [each.model for each in await claim(store, 9, models=("x", "a:b 火"))]
+    assert models == ["a:b 火", "x"] * 3
+
+
+async def test_room_counts_sequences_and_is_kept_for_interactive_work(store):
+    for _ in range(4):
+        await submit(store, size=Size(4, 1_000))
+    assert len(await claim(store, 5)) == 2
+    assert await claim(store, Room(9, 0, 10**6)) == []
+    assert len(await claim(store, Room(99, 99, 500))) == 1
+    chat = await submit(store, priority=Priority.INTERACTIVE)
+    assert ids(await claim(store, Room(9, 0, 0))) == [chat.id]
+
+
+async def test_no_job_is_claimed_twice(store):
+    jobs = [await submit(store) for _ in range(100)]
+    claims = await asyncio.gather(*(claim(store, 30, worker=f"w{i}") for i in range(8)))
+    assert sorted(id for each in claims for id in ids(each)) == [job.id for job in jobs]
+
+
+async def test_a_job_that_is_handed_back_goes_to_the_front_and_uses_no_attempt(store):
+    first, _ = await submit(store), await submit(store)
+    await store.claims.finish(await claim_one(store), HandedBack("test"))
+    job = await store.jobs.get(first.id)
+    assert (job.status, job.attempts, job.position, job.started_at) == ("queued", 0, 0, None)
+    assert (await claim_one(store)).job_id == first.id
+
+
+async def test_a_fault_backs_off_and_the_third_fails_the_job(store):
+    job = await submit(store)
+    starts = []
+    for _ in range(3):
+        held = await claim_one(store)
+        starts.append((await store.jobs.get(job.id)).started_at)
+        await store.claims.finish(held, FAULT)
+    job = await store.jobs.get(job.id)
+    assert (job.status, job.attempts, job.error) == ("failed", 3, FAULT.error)
+    assert starts[1] - starts[0] >= 0.5
+    assert starts[2] - starts[1] >= 1
+
+
+async def test_a_lost_claim_can_neither_append_nor_finish(store):
+    job = await submit(store)
+    stale = await claim_one(store)
+    await store.claims.leave("w")
+    fresh = await claim_one(store)
+    assert not await append(store, stale, 1, "stale")
+    assert not await append(store, stale, 2, "stale")
+    assert not await store.claims.finish(stale, ANSWER)
+    assert (await store.jobs.get(job.id)).status == "running"
+    assert await store.claims.finish(fresh, ANSWER)
+
+
+async def test_a_finish_that_is_sent_twice_acts_once(store):
+    job = await submit(store)
+    held = await claim_one(store)
+    assert await store.claims.finish(held, ANSWER)
+    ended = await store.jobs.get(job.id)
+    assert not await store.claims.finish(held, ANSWER)
+    assert await store.jobs.get(job.id) == ended
+    assert ended.text == "yes"
+
+
+async def test_a_heartbeat_settles_claims_both_ways(store):
+    kept, forgotten, cancelled = [await submit(store) for _ in range(3)]
+    claims = await claim(store, 3)
+    await store.jobs.cancel(cancelled.id)
+
+    async def taken_back():
+        assert await heartbeat(store, [claims[0], claims[2]]) == [claims[2].name]
+        return (await store.jobs.get(forgotten.id)).status == "queued"
+
+    await until(taken_back)
+    assert (await store.jobs.get(kept.id)).status == "running"
+
+
+async def test_only_a_silent_worker_is_reaped(store):
+    lost, kept = await submit(store), await submit(store)
+    await claim(store, worker="silent")
+    held = await claim(store, worker="alive")
+
+    async def reaped():
+        await heartbeat(store, held, worker="alive")
+        return await store.claims.reap()
+
+    assert await until(reaped) == "silent"
+    assert (await store.jobs.get(lost.id)).status == "queued"
+    assert (await store.jobs.get(kept.id)).status == "running"
+
+
+async def test_nothing_is_reaped_straight_after_a_gap_in_service(store):
+    await heartbeat(store, [])
+
+    async def lease_ended():
+        return not await store.fleet.workers()
+
+    await until(lease_ended)
+    assert await store.claims.reap() is None
+    assert await until(store.claims.reap) == "w"
+
+
+async def test_a_job_past_its_time_expires_and_is_not_started(store):
+    job = await submit(store, expires_in=0.000_001)
+    assert await claim(store) == []
+    job = await store.jobs.get(job.id)
+    assert (job.status, job.error.code, job.attempts) == ("expired", "expired", 0)

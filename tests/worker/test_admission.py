@@ -1,0 +1,126 @@
+"""Time is virtual here, so these figures are the same on every machine."""
+
+import random
+
+import pytest
+
+from bench.figures import percentile
+from bench.simulator.scheduler import Shape
+from shared.jobs import Priority, Size
+from tests.worker.virtual import Flood, Work, run
+from worker.admission import BLIND_LIMIT, Admission
+from worker.engine.load import Load
+
+ONE = Size(1, 10)
+
+
+def backlog(jobs, prompt=80, tokens=range(100, 301), n=1, **fields):
+    draw = random.Random(0)
+    return [Work(prompt, [draw.choice(tokens) for _ in range(n)], **fields) for _ in range(jobs)]
+
+
+def beside_a_flood(shape, works, feeders=None):
+    flood = run(shape, works, [Flood()])
+    result = run(shape, works, feeders)
+    return result, flood.seconds / result.seconds
+
+
+def queue_is_short(result):
+    running = percentile((running for _, running, _ in result.steps), 0.5)
+    return percentile((waiting for *_, waiting in result.steps), 0.95) <= max(8, running / 8)
+
+
+@pytest.mark.parametrize(
+    ("slots", "jobs"), [(4, 100), (16, 400), (100, 1_500), (256, 3_500), (1_024, 6_000)]
+)
+def test_it_finds_the_slots_and_keeps_them_full_with_a_short_queue(slots, jobs):
+    result, share = beside_a_flood(Shape(slots=slots), backlog(jobs))
+    assert share >= 0.97
+    assert queue_is_short(result)
+    assert next(at for at, running, _ in result.steps if running == slots) <= 5
+
+
+@pytest.mark.parametrize(
+    ("shape", "works"),
+    [
+        (Shape(), backlog(1_000, prompt=4_000, tokens=range(5, 30))),
+        (Shape(slots=32, step_seconds=0.2, seconds_per_prompt_token=0.005), backlog(300)),
+    ],
+    ids=["prefill", "a cpu"],
+)
+def test_it_finds_a_ceiling_that_is_not_the_slots(shape, works):
+    result, share = beside_a_flood(shape, works)
+    assert share >= 0.97
+    assert queue_is_short(result)
+
+
+def test_a_full_kv_cache_is_a_ceiling_too():
+    result, share = beside_a_flood(Shape(kv_tokens=30_000), backlog(1_500, prompt=300))
+    assert share >= 0.97
+    # The median, since what is preempted waits too, and no admission can foresee that.
+    assert percentile((waiting for *_, waiting in result.steps), 0.5) <= 8
+
+
+@pytest.mark.parametrize("tokens", [[0], range(1, 6)], ids=str)
+@pytest.mark.parametrize(("slots", "jobs"), [(16, 6_000), (256, 20_000)])
+def test_work_that_the_gauges_barely_see_does_not_starve_the_engine(slots, jobs, tokens):
+    shape = Shape(slots=slots, step_seconds=0.03, seconds_per_prompt_token=0.000_03)
+    _, share = beside_a_flood(shape, backlog(jobs, tokens=tokens))
+    assert share >= 0.97
+
+
+def test_sequences_that_end_one_by_one_are_replaced_before_their_job_ends():
+    _, share = beside_a_flood(Shape(), backlog(300, n=16))
+    assert share >= 0.97
+
+
+def test_two_workers_share_an_engine_without_flooding_it():
+    result, share = beside_a_flood(Shape(), backlog(3_500), [Admission(), Admission()])
+    assert share >= 0.97
+    # Each keeps a margin of its own, of up to an eighth.
+    assert percentile((waiting for *_, waiting in result.steps), 0.95) <= 2 * 256 / 8
+
+
+def test_a_chat_finds_a_slot_free_beside_a_backlog():
+    shape = Shape(slots=64, step_seconds=0.02)
+    chats = [Work(80, [50], Priority.INTERACTIVE, arrives=5 + 2 * i) for i in range(40)]
+    _, share = beside_a_flood(shape, backlog(1_400, priority=Priority.BULK) + chats)
+    assert percentile((chat.first_token - chat.arrives for chat in chats), 0.5) <= 3 * 0.025
+    assert share >= 0.9
+
+
+def test_max_running_is_never_passed():
+    result = run(Shape(), backlog(200), [Admission(max_running=20)])
+    assert max(running + waiting for _, running, waiting in result.steps) == 20
+
+
+def test_gauges_that_stand_still_do_not_raise_the_limit():
+    admission = Admission()
+    for job in range(admission.limit):
+        admission.start(job, Priority.NORMAL, ONE, 0)
+    for tick in range(100):
+        admission.observe(Load(running=0, waiting=0), tick / 10)
+    assert admission.room(10).sequences == 0
+
+
+def test_one_job_is_always_allowed_on_an_engine_that_others_flood():
+    admission = Admission()
+    for now in range(5):
+        admission.observe(Load(running=256, waiting=5_000 + now), now)
+    room = admission.room(5)
+    assert (room.sequences, room.other_sequences) == (1, 1)
+
+
+@pytest.mark.parametrize(("max_running", "limit"), [(None, BLIND_LIMIT), (500, 500)])
+def test_without_metrics_the_limit_is_fixed(max_running, limit):
+    admission = Admission(max_running)
+    admission.observe(None, 0)
+    assert admission.room(0).sequences == limit
+
+
+def test_an_engine_that_turns_work_away_is_tried_less_and_less_often():
+    admission = Admission()
+    admission.turned_away(0)
+    assert [admission.room(now).sequences for now in (0.2, 0.3)] == [0, 1]
+    admission.turned_away(1)
+    assert [admission.room(now).sequences for now in (1.3, 1.6)] == [0, 1]

@@ -1,0 +1,106 @@
+"""What becomes of a job when its engine lets it down."""
+
+from contextlib import AsyncExitStack
+
+import pytest
+
+from bench.simulator import text
+from bench.simulator.faults import Fault
+from bench.simulator.scheduler import Shape
+from bench.simulator.server import Simulator
+from bench.viewers import text_of
+from cli.children import free_port
+from tests.driving import ENDLESS, chat, types, until, up_to
+
+
+@pytest.mark.parametrize("kind", ["abort", "error", "cut", "truncate"])
+async def test_half_an_answer_is_tried_again_and_never_spliced(fleet, engine, kind):
+    engine.faults.requests = [Fault(kind=kind)]
+    events = await fleet.events(await fleet.submit(chat(stream=True, max_tokens=10)))
+    assert types(events) == ["started", "delta", "reset", "started", "delta", "done"]
+    assert [event["attempt"] for event in events if event["type"] == "started"] == [1, 2]
+    assert text_of(events) == events[-1]["job"]["text"] == text.answer("Hello", 10)
+
+    engine.faults.requests = [Fault(kind=kind)]
+    job = await fleet.run(chat(max_tokens=10))
+    assert (job["status"], job["attempts"], job["text"]) == ("succeeded", 2, text_of(events))
+
+
+async def test_what_the_engine_refuses_fails_at_once_with_its_message(fleet, engine):
+    job = await fleet.run(chat(temperature=-1))
+    assert (job["status"], job["attempts"], len(engine.received)) == ("failed", 1, 1)
+    assert job["error"] == {
+        "message": "temperature must be non-negative.",
+        "type": "invalid_request_error",
+        "param": "temperature",
+        "code": "invalid_request",
+        "status": 400,
+    }
+    engine.faults.requests = [Fault(kind="error", status=400, after_tokens=0)]
+    job = await fleet.run(chat(stream=True))
+    assert (job["attempts"], job["error"]["message"]) == (1, "A simulated 400.")
+
+
+async def test_an_engine_that_always_fails_gets_three_attempts(fleet, engine):
+    engine.faults.requests = [Fault(kind="status", times=99)]
+    job = await fleet.run(chat())
+    assert (job["status"], job["attempts"], len(engine.received)) == ("failed", 3, 3)
+    assert (job["error"]["code"], job["error"]["message"]) == ("engine_error", "A simulated 500.")
+
+
+async def test_a_503_uses_no_attempt(fleet, engine):
+    engine.faults.requests = [Fault(kind="status", status=503, times=4)]
+    job = await fleet.run(chat())
+    assert (job["status"], job["attempts"], len(engine.received)) == ("succeeded", 1, 5)
+
+
+async def test_jobs_wait_for_an_engine_that_is_down_or_loading(stack, api):
+    engine, port = Simulator(Shape()), free_port()
+    worker = await stack.worker(f"http://127.0.0.1:{port}")
+    for _ in range(2):  # Before its first start, and after it has gone away.
+        job = await api.submit(chat())
+        await api.until_workers(1, "waiting")
+        engine.faults.loading, told = True, worker.log.read_text().count("answers 503")
+        async with engine.serving(port):
+            await until(lambda told=told: worker.log.read_text().count("answers 503") > told)
+            waiting = await api.job(job)
+            assert (waiting["status"], waiting["attempts"]) == ("queued", 0)
+            engine.faults.loading = False
+            job = await api.ended(job)
+            assert (job["status"], job["attempts"]) == ("succeeded", 1)
+
+
+async def test_a_stream_starts_again_when_its_engine_has_restarted(stack, api):
+    engine, port = Simulator(Shape()), free_port()
+    await stack.worker(f"http://127.0.0.1:{port}")
+    job = await api.submit(chat(stream=True, max_tokens=ENDLESS))
+    async with api.following(job) as events, AsyncExitStack() as serving:
+        await serving.enter_async_context(engine.serving(port))
+        await up_to(events, "delta")
+        await serving.aclose()
+        await up_to(events, "reset")
+        await serving.enter_async_context(Simulator(Shape()).serving(port))
+        assert text.answer("Hello", 1_000).startswith(text_of(await up_to(events, "delta")))
+
+
+async def test_a_connection_that_is_closed_at_its_reuse_goes_unseen(fleet, engine):
+    engine.faults.requests = [Fault(kind="drop")]
+    events = await fleet.events(await fleet.submit(chat(stream=True)))
+    assert types(events) == ["started", "delta", "done"]
+    assert (events[-1]["job"]["attempts"], len(engine.received)) == (1, 2)
+
+
+async def test_a_timeout_fails_the_job_at_once_and_frees_the_slot(fleet, engine):
+    job = await fleet.run(chat(max_tokens=ENDLESS), timeout=0.2)
+    assert (job["status"], job["attempts"], job["error"]["code"]) == ("failed", 1, "timeout")
+    await until(lambda: not engine.scheduler.has_work)
+
+
+async def test_an_engine_without_metrics_is_fed_and_that_is_said_once(fleet, worker, engine):
+    engine.faults.no_load_metrics = True
+    await until(lambda: "no load metrics" in worker.log.read_text())
+    for _ in range(70):
+        await fleet.submit(chat(max_tokens=ENDLESS))
+    await until(lambda: engine.scheduler.stats.running == 64)
+    assert (await fleet.status())["models"][0]["queued"]["normal"] == 6
+    assert worker.log.read_text().count("no load metrics") == 1

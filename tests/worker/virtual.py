@@ -1,0 +1,112 @@
+"""Runs admission against the simulator's scheduler in virtual time, with a network's delays."""
+
+import heapq
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+
+from bench.simulator.scheduler import Scheduler, Sequence
+from shared.jobs import Priority, Size
+from worker.admission import Admission
+from worker.engine.load import Load
+from worker.engine.monitor import TICK
+
+ONE_WAY = 0.004
+
+
+@dataclass(eq=False)
+class Work:
+    prompt: int
+    answers: list[int]
+    priority: Priority = Priority.NORMAL
+    arrives: float = 0.0
+    first_token: float | None = None
+    unended: int = 0
+
+
+@dataclass
+class Result:
+    seconds: float = 0.0
+    steps: list = field(default_factory=list)  # (time, running, waiting) while there is a backlog
+
+
+class Flood:
+    def start(self, *_): ...
+    def end(self, *_, **__): ...
+    def wants_sample(self, now): ...
+
+
+def run(shape, works, feeders=None):
+    """`feeders` are admissions that share the engine and the queue. By default there is one."""
+    feeders = feeders or [Admission()]
+    scheduler, result = Scheduler(shape), Result()
+    chats, others, owner, agenda, order = deque(), deque(), {}, [], count()
+    left, stepping = len(works), False
+
+    def later(at, action, *args):
+        heapq.heappush(agenda, (at, next(order), action, args))
+
+    def refill(now):
+        for feeder in feeders:
+            while chats or others:
+                if not isinstance(feeder, Flood):
+                    room = feeder.room(now)
+                    others_fit = room.other_sequences > 0 and room.other_prompt_tokens > 0
+                    if room.sequences <= 0 or not (chats or others_fit):
+                        break
+                work = (chats or others).popleft()
+                feeder.start(work, work.priority, Size(len(work.answers), work.prompt), now)
+                later(now + ONE_WAY, reach_engine, work, feeder)
+
+    def arrive(now, work):
+        (chats if work.priority is Priority.INTERACTIVE else others).append(work)
+        refill(now)
+
+    def reach_engine(now, work, feeder):
+        nonlocal stepping
+        work.unended = len(work.answers)
+        for tokens in work.answers:
+            scheduler.add(sequence := Sequence(work.prompt, tokens))
+            owner[sequence] = (work, feeder)
+        if not stepping:
+            stepping = True
+            later(now + scheduler.begin_step(), end_step)
+
+    def end_step(now):
+        nonlocal stepping
+        for sequence in scheduler.end_step():
+            work, feeder = owner[sequence]
+            work.first_token = work.first_token or now
+            if sequence.ended:
+                work.unended -= 1
+                if not work.unended:
+                    later(now + ONE_WAY, answered, work, feeder)
+        if others:
+            result.steps.append((now, scheduler.stats.running, scheduler.stats.waiting))
+        if stepping := scheduler.has_work:
+            later(now + scheduler.begin_step(), end_step)
+
+    def answered(now, work, feeder):
+        nonlocal left
+        left -= 1
+        result.seconds = now
+        feeder.end(work, now, answered=True)
+        refill(now)
+
+    def tick(now):
+        stats = scheduler.stats
+        for feeder in feeders:
+            if feeder.wants_sample(now):
+                tokens = (stats.prompt_tokens, stats.generation_tokens)
+                feeder.observe(Load(stats.running, stats.waiting, stats.kv_usage, *tokens), now)
+        refill(now)
+        later(now + TICK + ONE_WAY, tick)
+
+    later(0, tick)
+    for work in works:
+        work.first_token = None
+        later(work.arrives, arrive, work)
+    while left:
+        at, _, action, args = heapq.heappop(agenda)
+        action(at, *args)
+    return result
