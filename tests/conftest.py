@@ -1,13 +1,26 @@
 import os
 
 import pytest
+import pytest_asyncio
 
 from bench.simulator.scheduler import Shape
 from bench.simulator.server import Simulator
 from bench.stack import Stack
 from cli.children import free_port
+from cli.local_engine import CPU_MODEL
 from shared.store import Store
 from tests.driving import Api, running
+
+# The first test on real vLLM installs it, downloads a model and loads that.
+VLLM_TIMEOUT = 1_800
+
+
+def pytest_collection_modifyitems(items):
+    """The tests on real vLLM go last, so that its servers do not slow the others down."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("vllm")))
+    for item in items:
+        if item.get_closest_marker("vllm"):
+            item.add_marker(pytest.mark.timeout(VLLM_TIMEOUT))
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +71,22 @@ async def fleet(worker, api):
     """An API with one worker ready, on the simulator."""
     await api.until_workers(1)
     return api
+
+
+def real_vllm(model, *vllm_args):
+    @pytest_asyncio.fixture(scope="session", loop_scope="session")
+    async def url(tmp_path_factory):
+        async with Stack(tmp_path_factory.mktemp("vllm")) as stack:
+            yield await stack.vllm(model, *vllm_args)
+
+    return url
+
+
+text_vllm = real_vllm(CPU_MODEL, "--max-num-seqs=32", "--max-model-len=2048")
+embedding_vllm = real_vllm("sentence-transformers/all-MiniLM-L6-v2")
+vision_vllm = real_vllm(
+    "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "--max-model-len=2048",
+    # One tile to an image instead of seventeen, which a CPU would need a minute for.
+    '--mm-processor-kwargs={"size": {"longest_edge": 512}}',
+)

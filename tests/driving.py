@@ -1,6 +1,7 @@
 """How the tests drive the product, and wait for it."""
 
 import asyncio
+import base64
 import inspect
 import sys
 from contextlib import aclosing, asynccontextmanager
@@ -39,6 +40,16 @@ async def running(coroutine):
 
 def chat(prompt="Hello", **options):
     return {"model": MODEL, "messages": [{"role": "user", "content": prompt}], **options}
+
+
+def picture_question(rgb):
+    """A chat that asks for the colour of a plain square."""
+    ppm = base64.b64encode(b"P6 64 64 255\n" + bytes(rgb) * 64 * 64).decode()
+    parts = [
+        {"type": "image_url", "image_url": {"url": f"data:image/x-portable-pixmap;base64,{ppm}"}},
+        {"type": "text", "text": "What colour is this?"},
+    ]
+    return {"messages": [{"role": "user", "content": parts}], "max_tokens": 12, "temperature": 0}
 
 
 def types(events):

@@ -1,0 +1,190 @@
+"""What Stoker relies on in vLLM. The simulator and the real one must both pass."""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack
+
+import httpx
+import pytest
+
+from bench.simulator.scheduler import Shape
+from bench.simulator.server import Simulator
+from cli.children import free_port
+from tests.driving import until
+from worker.engine.load import read_load
+
+SLOTS = 32  # As `stoker up` starts vLLM on a CPU.
+CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+HELLO = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0}
+ENDLESS = {"prompt": "Hello", "max_tokens": 2_000, "ignore_eos": True}
+
+
+class Engine(httpx.AsyncClient):
+    async def load(self):
+        return read_load((await self.get("/metrics")).content)
+
+    async def until_load(self, running, waiting):
+        async def there():
+            load = await self.load()
+            return (load.running, load.waiting) == (running, waiting) and load
+
+        return await until(there)
+
+    async def chunks(self, path, body):
+        reply = await self.post(path, json={**body, "stream": True})
+        assert reply.headers["content-type"].startswith("text/event-stream")
+        *events, done, rest = reply.content.split(b"\n\n")
+        assert (done, rest) == (b"data: [DONE]", b"")
+        return [json.loads(event.removeprefix(b"data: ")) for event in events]
+
+
+def either(real):
+    return pytest.mark.parametrize(
+        "engine", [None, pytest.param(real, marks=pytest.mark.vllm)], indirect=True, ids=str
+    )
+
+
+on_text, on_embeddings = either("text_vllm"), either("embedding_vllm")
+
+
+@pytest.fixture
+def real_url(request):
+    name = request.node.callspec.params["engine"]
+    return name and request.getfixturevalue(name)
+
+
+@pytest.fixture
+async def engine(real_url):
+    async with AsyncExitStack() as stack:
+        simulated = Simulator(Shape(slots=SLOTS, step_seconds=0.02)).serving(free_port())
+        url = real_url or await stack.enter_async_context(simulated)
+        yield await stack.enter_async_context(Engine(base_url=url, timeout=None, trust_env=False))
+
+
+@on_text
+async def test_it_is_healthy_and_lists_its_model(engine):
+    assert (await engine.get("/health")).status_code == 200
+    (card,) = (await engine.get("/v1/models")).json()["data"]
+    assert (card["object"], card["root"]) == ("model", card["id"])
+    assert card["max_model_len"] > 0
+
+
+@on_text
+async def test_a_whole_chat_has_a_message_a_finish_reason_and_usage(engine):
+    whole = (await engine.post(CHAT, json={**HELLO, "max_tokens": 5})).json()
+    (choice,) = whole["choices"]
+    assert (whole["object"], whole["id"][:9]) == ("chat.completion", "chatcmpl-")
+    assert (choice["index"], choice["finish_reason"], choice["logprobs"]) == (0, "length", None)
+    assert (choice["message"]["role"], type(choice["message"]["content"])) == ("assistant", str)
+    usage = whole["usage"]
+    assert usage["total_tokens"] - usage["prompt_tokens"] == usage["completion_tokens"] == 5
+
+
+@on_text
+async def test_a_chat_stream_opens_with_the_role_and_closes_with_usage_alone(engine):
+    body = {**HELLO, "max_tokens": 5}
+    whole = (await engine.post(CHAT, json=body)).json()
+    chunks = await engine.chunks(CHAT, {**body, "stream_options": {"include_usage": True}})
+    *choices, none = (chunk["choices"] for chunk in chunks)
+    assert {(chunk["id"], chunk["object"]) for chunk in chunks} == {
+        (chunks[0]["id"], "chat.completion.chunk")
+    }
+    assert choices[0][0]["delta"] == {"role": "assistant", "content": ""}
+    assert [each[0]["finish_reason"] for each in choices[-2:]] == [None, "length"]
+    said = "".join(each[0]["delta"]["content"] for each in choices)
+    assert said == whole["choices"][0]["message"]["content"]
+    assert (none, chunks[-1]["usage"]["total_tokens"]) == ([], whole["usage"]["total_tokens"])
+
+
+@on_text
+async def test_a_stream_has_no_usage_unless_asked(engine):
+    chunks = await engine.chunks(COMPLETIONS, {"prompt": "Hello", "max_tokens": 3})
+    assert all(chunk["choices"] and not chunk.get("usage") for chunk in chunks)
+
+
+@on_text
+async def test_choices_are_numbered_by_prompt_and_then_by_n(engine):
+    body = {"prompt": ["One", "Two"], "n": 2, "max_tokens": 2, "echo": True, "ignore_eos": True}
+    whole = (await engine.post(COMPLETIONS, json=body)).json()
+    assert [(each["index"], each["text"][:3]) for each in whole["choices"]] == list(
+        enumerate(["One", "One", "Two", "Two"])
+    )
+    assert (whole["object"], whole["usage"]["completion_tokens"]) == ("text_completion", 8)
+
+
+@on_text
+async def test_logprobs_come_with_the_tokens_of_their_chunk(engine):
+    chunks = await engine.chunks(CHAT, {**HELLO, "max_tokens": 4, "logprobs": True})
+    entries = [each for chunk in chunks[1:] for each in chunk["choices"][0]["logprobs"]["content"]]
+    assert [set(each) for each in entries] == [{"token", "logprob", "bytes", "top_logprobs"}] * 4
+
+
+@on_text
+@pytest.mark.parametrize(
+    ("mistake", "status"),
+    [
+        ({"model": "another"}, 404),
+        ({"temperature": -1}, 400),
+        ({"max_tokens": 2_000_000}, 400),
+        ({"stream_options": {"include_usage": True}}, 400),
+        ({"messages": []}, 400),
+    ],
+)
+async def test_a_refusal_is_a_nested_error_that_repeats_its_status(engine, mistake, status):
+    reply = await engine.post(CHAT, json={**HELLO, **mistake})
+    error = reply.json()["error"]
+    assert reply.status_code == error["code"] == status
+    assert set(error) == {"message", "type", "param", "code"}
+
+
+@on_text
+async def test_an_unknown_route_is_a_bare_404(engine):
+    reply = await engine.post("/v1/unheard-of", json={})
+    assert (reply.status_code, reply.json()) == (404, {"detail": "Not Found"})
+
+
+@on_text
+async def test_the_counters_follow_the_tokens(engine):
+    before = await engine.until_load(0, 0)
+    usage = (await engine.post(CHAT, json={**HELLO, "max_tokens": 5})).json()["usage"]
+    after = await engine.until_load(0, 0)
+    assert after.prompt_tokens - before.prompt_tokens == usage["prompt_tokens"]
+    assert after.generation_tokens - before.generation_tokens == usage["completion_tokens"]
+
+
+@on_text
+@pytest.mark.parametrize("stream", [False, True])
+async def test_what_has_no_slot_waits_and_closing_a_socket_aborts(engine, stream):
+    def send(n):
+        body = {**ENDLESS, "n": n, "stream": stream}
+        return asyncio.create_task(engine.post(COMPLETIONS, json=body))
+
+    first = send(SLOTS)
+    await engine.until_load(SLOTS, 0)
+    second = send(3)
+    assert 0 < (await engine.until_load(SLOTS, 3)).kv_usage < 1
+    first.cancel()
+    await engine.until_load(3, 0)
+    assert not second.done()
+    second.cancel()
+    await engine.until_load(0, 0)
+
+
+@on_text
+async def test_an_idle_connection_is_closed(engine):
+    reader, writer = await asyncio.open_connection(engine.base_url.host, engine.base_url.port)
+    writer.write(b"GET /health HTTP/1.1\r\nHost: engine\r\n\r\n")
+    assert (await reader.read()).startswith(b"HTTP/1.1 200")
+    writer.close()
+
+
+@on_embeddings
+async def test_embeddings_come_by_index(engine):
+    both = (await engine.post(EMBEDDINGS, json={"input": ["One", "Two"]})).json()
+    (second,) = (await engine.post(EMBEDDINGS, json={"input": "Two"})).json()["data"]
+    assert [(each["index"], each["object"]) for each in both["data"]] == [
+        (0, "embedding"),
+        (1, "embedding"),
+    ]
+    assert both["data"][1]["embedding"] == pytest.approx(second["embedding"], abs=0.01)
+    assert (both["object"], both["usage"]["completion_tokens"]) == ("list", 0)

@@ -1,0 +1,44 @@
+import os
+import socket
+
+import pytest
+
+from tests.driving import STOKER, run
+
+REDIS = "--redis=redis://127.0.0.1:1"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "setting"),
+    [
+        (["api"], "--redis"),
+        (["api", "--redis=http://127.0.0.1"], "--redis"),
+        (["api", REDIS, "--port=eighty"], "--port"),
+        (["api", REDIS, "--alias=gpt"], "--alias"),
+        (["api", REDIS, "--max-body=lots"], "--max-body"),
+        (["api", REDIS, "--host=0.0.0.0"], "--insecure"),
+        (["api", REDIS, "--prot=80"], "--prot"),
+        (["worker", REDIS], "--engine"),
+        (["worker", REDIS, "--engine=127.0.0.1:1"], "--engine"),
+        (["worker", REDIS, "--engine=http://127.0.0.1:1", "--max-running=0"], "--max-running"),
+        (["up", "--engine=http://127.0.0.1:1", "--model=another"], "--model"),
+    ],
+)
+async def test_a_wrong_value_stops_the_program_with_one_line_that_names_it(arguments, setting):
+    ran = await run(STOKER, *arguments)
+    (line,) = ran.err.splitlines()
+    assert ran.status != 0
+    assert setting in line
+
+
+async def test_a_port_that_is_taken_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ran = await run(STOKER, "api", REDIS, f"--port={taken.getsockname()[1]}")
+    assert ran.err.startswith("stoker: --port: cannot listen")
+
+
+async def test_a_variable_sets_a_value_and_a_flag_beats_it(api):
+    assert (await run(STOKER, "status", env=os.environ | {"STOKER_URL": api.url})).status == 0
+    wrong = os.environ | {"STOKER_URL": "nowhere"}
+    assert "STOKER_URL" in (await run(STOKER, "status", env=wrong)).err
+    assert (await run(STOKER, "status", "--url", api.url, env=wrong)).status == 0

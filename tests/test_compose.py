@@ -1,0 +1,42 @@
+"""compose.yaml, as far as it can be tried without a container engine."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+from cli.children import Child, free_port
+from tests.driving import STOKER, Api, chat, run, until
+
+SERVICES = yaml.safe_load((Path(__file__).parents[1] / "compose.yaml").read_text())["services"]
+
+
+def test_only_the_api_is_published_and_only_on_loopback():
+    published = {name: each["ports"] for name, each in SERVICES.items() if "ports" in each}
+    assert published == {"api": ["127.0.0.1:8080:8080"]}
+
+
+async def test_its_commands_run_a_job_and_pass_their_health_checks(stack, engine, tmp_path):
+    port = free_port()
+    here = {"0.0.0.0": "127.0.0.1", "http://engine:8000": engine.url, ":8080": f":{port}"}
+    env = os.environ | {"STOKER_REDIS": stack.redis_url, "STOKER_PORT": str(port), "no_proxy": "*"}
+    env["PATH"] = os.pathsep.join([str(Path(STOKER).parent), env["PATH"]])
+
+    def moved_here(words):
+        for there, address in here.items():
+            words = [word.replace(there, address) for word in words]
+        return words
+
+    await stack.redis(*SERVICES["redis"]["command"][1:])
+    for name in ("api", "worker"):
+        command, (_, *check) = SERVICES[name]["command"], SERVICES[name]["healthcheck"]["test"]
+
+        async def healthy(check=check):
+            return (await run(*moved_here(check), env=env)).status == 0
+
+        assert not await healthy()
+        log = tmp_path / f"compose-{name}.log"
+        await stack.enter_async_context(Child(name, [STOKER, *moved_here(command)], env, log))
+        await until(healthy)
+    async with Api(f"http://127.0.0.1:{port}") as api:
+        assert (await api.run(chat()))["status"] == "succeeded"
