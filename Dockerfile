@@ -1,0 +1,11 @@
+# The API and the worker. vLLM runs in its own image.
+FROM python:3.11-slim
+
+RUN --mount=target=/source \
+    pip install --no-cache-dir --constraint /source/constraints.txt /source \
+    && useradd --create-home stoker
+
+USER stoker
+EXPOSE 8080
+ENTRYPOINT ["stoker"]
+CMD ["--help"]

@@ -1,0 +1,90 @@
+# docker compose up                  on an NVIDIA GPU
+# docker compose --profile cpu up    without one
+# MODEL chooses the model, and HF_TOKEN opens a gated one. See docs/deployment.md.
+
+name: stoker
+
+x-stoker: &stoker
+  build: .
+  restart: unless-stopped
+  environment:
+    STOKER_REDIS: redis://redis:6379
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-vllm: &vllm
+  restart: unless-stopped
+  shm_size: 4gb
+  volumes:
+    - models:/root/.cache/huggingface
+  networks:
+    default:
+      aliases: [engine]
+  healthcheck:
+    test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+    interval: 10s
+    timeout: 10s
+    start_period: 30m # The first start downloads the model.
+
+services:
+  redis:
+    image: redis:7.4
+    command: [redis-server, --appendonly, "yes", --save, "", --maxmemory-policy, noeviction]
+    restart: unless-stopped
+    volumes:
+      - redis:/data
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 2s
+      start_period: 5m
+
+  api:
+    <<: *stoker
+    # Open inside the container, and published on this machine's loopback alone.
+    command: [api, --host, 0.0.0.0, --insecure]
+    ports:
+      - 127.0.0.1:8080:8080
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/health')"]
+      interval: 5s
+
+  worker:
+    <<: *stoker
+    # It waits for the engine by itself.
+    command: [worker, --engine, "http://engine:8000"]
+    stop_grace_period: 35s # The worker's own --grace, and time to hand the rest back.
+    healthcheck:
+      test: [CMD, stoker, worker, --check]
+      interval: 15s
+
+  vllm:
+    <<: *vllm
+    profiles: ["", gpu] # The empty one is active while no other is.
+    image: vllm/vllm-openai:v0.35.0
+    command: ["${MODEL:-Qwen/Qwen2.5-1.5B-Instruct}"]
+    environment:
+      HF_TOKEN:
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }
+
+  vllm-cpu:
+    <<: *vllm
+    profiles: [cpu]
+    image: vllm/vllm-openai-cpu:v0.32.0
+    command:
+      - ${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
+      - --max-model-len=2048
+      - --max-num-seqs=32
+      - --enforce-eager
+    environment:
+      HF_TOKEN:
+      VLLM_CPU_KVCACHE_SPACE: 2
+      VLLM_CPU_OMP_THREADS_BIND: nobind
+
+volumes:
+  models:
+  redis:
