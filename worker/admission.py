@@ -5,12 +5,14 @@ load lag, so they only move the limit and never gate a single job.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from shared.jobs import Priority, Room, Size
 from worker.engine.load import Load
 from worker.limit import REFILL, UNSEEN, Limit
 from worker.rate import Rate
+from worker.sampling import SLOW, Sampling
 
 # The limit for an engine that publishes no load, unless --max-running gives one.
 BLIND_LIMIT = 64
@@ -24,16 +26,13 @@ HEADROOM = 0.04
 # through before a sample tells of it. More would only stand in front of the next chat.
 PREFILL_BUDGET = 8_192
 
-# A sample costs vLLM some 15 ms, so they come quickly only while the limit is being sought.
-QUICK_SAMPLING = 0.02
-SLOW_SAMPLING = 0.5
-
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4.0
 
 
 @dataclass(slots=True)
 class _Held:
+    interactive: bool
     sequences: int
     prompt_tokens: int  # 0 once it is taken to be prefilled
     since: float
@@ -42,15 +41,17 @@ class _Held:
 class Admission:
     def __init__(self, max_running: int | None = None) -> None:
         self.in_flight = 0  # sequences
+        self._interactive = 0  # of those
         self._max_running = max_running
-        self._held: dict[object, _Held] = {}  # oldest first
+        self._held: dict[str, _Held] = {}  # oldest first
         self._unprefilled = 0
         self._limit = Limit()
         self._load: Load | None = Load(running=0, waiting=0)
         self._endings = Rate(memory=1.0)
         self._duration = 1e-3  # of a job, lately
         self._prefill = Rate(memory=1.0)
-        self._sampled_at = self._changed_at = self._interactive_at = -math.inf
+        self._sampling = Sampling()
+        self._interactive_at = -math.inf
         self._pause = 0.0
         self._paused_until = -math.inf
 
@@ -65,24 +66,44 @@ class Admission:
             return Room(0, 0, 0)
         sequences = other_sequences = self.limit - self.in_flight
         if now - self._interactive_at < INTERACTIVE_MEMORY and (ceiling := self._ceiling(now)):
-            reserved = math.ceil(ceiling * HEADROOM)
-            other_sequences = min(sequences, max(1, ceiling - reserved) - self.in_flight)
+            other_sequences = min(sequences, _less_headroom(ceiling) - self.in_flight)
         if self._load is None:
             return Room(sequences, other_sequences, 2**31)
-        ahead = min(now - self._changed_at, SLOW_SAMPLING) + 2 * REFILL
+        sequences += self._in_headroom(now)  # Such work gives way to a chat.
+        if self._max_running:
+            sequences = min(sequences, self._max_running - self.in_flight)
+        ahead = min(now - self._sampling.changed_at, SLOW) + 2 * REFILL
         budget = PREFILL_BUDGET + int(self._prefill.per_second(now) * ahead)
         return Room(sequences, other_sequences, budget - self._unprefilled)
 
-    def start(self, key: object, priority: Priority, size: Size, now: float) -> None:
-        self._held[key] = _Held(size.sequences, size.prompt_tokens, now)
-        self.in_flight += size.sequences
+    def in_the_way(self, can_restart: Callable[[str], bool], now: float) -> list[str]:
+        """The jobs to hand back, so that the interactive one just started has a slot at once.
+
+        Only other work that stands in the headroom gives way, newest first. Most of it is still
+        waiting inside the engine, and so loses nothing.
+        """
+        spare = self._in_headroom(now)
+        excess = self.in_flight - (self._limit.ceiling(now) or self.in_flight)
+        keys = []
+        for key, held in reversed(self._held.items()):
+            if excess <= 0 or spare <= 0:
+                break
+            if not held.interactive and held.sequences <= spare and can_restart(key):
+                keys.append(key)
+                excess, spare = excess - held.sequences, spare - held.sequences
+        return keys
+
+    def start(self, key: str, priority: Priority, size: Size, now: float) -> None:
+        interactive = priority is Priority.INTERACTIVE
+        self._held[key] = _Held(interactive, size.sequences, size.prompt_tokens, now)
+        self._count(self._held[key], size.sequences)
         self._unprefilled += size.prompt_tokens
-        if priority is Priority.INTERACTIVE:
+        if interactive:
             self._interactive_at = now
 
-    def end(self, key: object, now: float, *, answered: bool) -> None:
+    def end(self, key: str, now: float, *, answered: bool) -> None:
         if held := self._held.pop(key, None):
-            self.in_flight -= held.sequences
+            self._count(held, -held.sequences)
             self._unprefilled -= held.prompt_tokens
             if answered:
                 self._endings.add(held.sequences, now)
@@ -97,20 +118,18 @@ class Admission:
             self._paused_until = now + self._pause
 
     def wants_sample(self, now: float) -> bool:
-        interval = SLOW_SAMPLING
-        if self._is_seeking(now):
-            # Gauges move once a step. The longer they have stood still, the longer a step is.
-            still_for = self._sampled_at - max(self._changed_at, self._newest_start())
-            interval = min(max(QUICK_SAMPLING, still_for / 4), SLOW_SAMPLING)
-        return now - self._sampled_at >= interval
+        oldest = next(iter(self._held.values()), None)
+        job_seconds = max(self._duration, now - oldest.since) if oldest else 0
+        return self._sampling.is_due(now, self._is_seeking(now), self._newest_start(), job_seconds)
 
     def observe(self, load: Load | None, now: float) -> None:
-        previous, self._load, self._sampled_at = self._load, load, now
+        previous, self._load = self._load, load
+        is_first = self._sampling.changed_at == -math.inf
+        self._sampling.note(previous, load, now)
         if load is None or load == previous:
             return
-        if previous and self._changed_at > -math.inf:
+        if previous and not is_first:
             self._prefill.add(max(0, load.prompt_tokens - previous.prompt_tokens), now)
-        self._changed_at = now
         endings = self._endings_per_second(now)
         self._write_off(self.in_flight - load.running - load.waiting - int(endings * UNSEEN), now)
         self._note_prefilled(self.in_flight - load.running)
@@ -120,14 +139,24 @@ class Admission:
         found = self._limit.ceiling(now)
         return min(found or self._max_running, self._max_running) if self._max_running else found
 
+    def _count(self, held: _Held, sequences: int) -> None:
+        self.in_flight += sequences
+        if held.interactive:
+            self._interactive += sequences
+
+    def _in_headroom(self, now: float) -> int:
+        """Sequences of other work beyond what it may have while chats are about."""
+        ceiling = self._limit.ceiling(now)
+        others = self.in_flight - self._interactive
+        return max(0, others - _less_headroom(ceiling)) if ceiling else 0
+
     def _is_seeking(self, now: float) -> bool:
         """Whether only a sample can make more room, and it is likely to."""
         if self._load is None or self.in_flight >= (self._max_running or math.inf):
             return False
         if self._load.waiting and self._limit.ceiling(now):
             return False
-        room = self.room(now)
-        blocked = room.sequences <= 0 or room.other_prompt_tokens <= 0
+        blocked = self.in_flight >= self.limit or self.room(now).other_prompt_tokens <= 0
         # With brief jobs nothing may ever be seen waiting, and that is no reason to keep looking.
         brief = self._endings_per_second(now) * UNSEEN > self.in_flight / 2
         return blocked and (self._limit.rising or not brief)
@@ -146,7 +175,7 @@ class Admission:
                 return
             ended = min(missing, held.sequences - 1)
             held.sequences -= ended
-            self.in_flight -= ended
+            self._count(held, -ended)
             self._endings.add(ended, now)
             missing -= ended
 
@@ -157,3 +186,7 @@ class Admission:
                 self._unprefilled -= held.prompt_tokens
                 held.prompt_tokens = 0
             not_running -= held.sequences
+
+
+def _less_headroom(ceiling: int) -> int:
+    return max(1, ceiling - math.ceil(ceiling * HEADROOM))

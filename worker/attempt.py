@@ -23,6 +23,10 @@ class Attempt:
         self._task: asyncio.Task[object] | None = None
         self.aborted = False
 
+    @property
+    def has_streamed(self) -> bool:
+        return self._stream.has_begun
+
     async def run(self, request: Request) -> Outcome:
         """Returns as soon as the engine is done. The last deltas may still be on their way."""
         if self.aborted:
@@ -44,7 +48,7 @@ class Attempt:
         self.outcome = _ABORTED if self.aborted else outcome
 
     def abort(self) -> None:
-        """Free the engine of this job, whose claim is lost or whose log has a hole."""
+        """Free the engine of this job: its claim is lost, its log has a hole, or it gives way."""
         self.aborted = True
         if self._task:
             self._task.cancel()

@@ -16,7 +16,7 @@ from typing import Any
 import arq
 
 from shared.errors import JobError, UnavailableError
-from shared.jobs import MAX_SECONDS, Request
+from shared.jobs import MAX_SECONDS, Priority, Request
 from shared.outcomes import Answered, Failed, Faulted, HandedBack, Outcome
 from shared.store import Store, keys, records
 from shared.store.claims import MAX_CLAIM, Claim
@@ -109,6 +109,8 @@ class Runner(arq.Worker):
             self._turn += len(claims)
             for claim in claims:
                 await self._start(claim)
+            if any(claim.priority is Priority.INTERACTIVE for claim in claims):
+                self._make_way()
             if len(claims) == MAX_CLAIM:
                 self.wake()
         await self.record_health()
@@ -121,6 +123,14 @@ class Runner(arq.Worker):
         self.attempts[claim.job_id] = Attempt(claim, self._engine, self._publisher)
         self._admission.start(claim.job_id, claim.priority, claim.size, time.monotonic())
         self.tasks[claim.job_id] = self.loop.create_task(self._run(claim.job_id))
+
+    def _make_way(self) -> None:
+        def can_restart(job_id: str) -> bool:
+            return not self.attempts[job_id].has_streamed
+
+        for job_id in self._admission.in_the_way(can_restart, time.monotonic()):
+            self.attempts[job_id].abort()
+            self._vacate(job_id)
 
     async def _run(self, job_id: str) -> None:
         try:

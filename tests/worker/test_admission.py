@@ -10,6 +10,7 @@ from shared.jobs import Priority, Size
 from tests.worker.virtual import Flood, Work, run
 from worker.admission import BLIND_LIMIT, Admission
 from worker.engine.load import Load
+from worker.sampling import SLOW
 
 ONE = Size(1, 10)
 
@@ -87,6 +88,37 @@ def test_a_chat_finds_a_slot_free_beside_a_backlog():
     _, share = beside_a_flood(shape, backlog(1_400, priority=Priority.BULK) + chats)
     assert percentile((chat.first_token - chat.arrives for chat in chats), 0.5) <= 3 * 0.025
     assert share >= 0.9
+
+
+@pytest.mark.parametrize("slots", [8, 64, 256])
+def test_the_first_chat_after_a_quiet_time_does_not_wait_for_a_wave_to_end(slots):
+    shape = Shape(slots=slots, step_seconds=0.02)
+    chats = [Work(80, [50], Priority.INTERACTIVE, arrives=at) for at in (5, 45, 85)]
+    result, share = beside_a_flood(shape, backlog(slots * 9 // 2, tokens=[1_000]) + chats)
+    assert max(chat.first_token - chat.arrives for chat in chats) <= 3 * 0.03
+    assert 0 < result.handed_back <= len(chats) * (max(8, slots / 8) + 2)
+    assert share >= 0.97
+
+
+def test_a_burst_of_chats_takes_the_headroom_and_no_more_from_other_work():
+    chats = [Work(80, [50], Priority.INTERACTIVE, arrives=5) for _ in range(500)]
+    result = run(Shape(slots=100), backlog(200, tokens=[1_000]) + chats)
+    assert result.handed_back <= 100 / 8 + 4
+
+
+def test_an_engine_with_slow_steps_is_sampled_less_often():
+    class Counting(Admission):
+        samples = 0
+
+        def observe(self, load, now):
+            self.samples += 1
+            super().observe(load, now)
+
+    admission = Counting()
+    shape = Shape(slots=32, step_seconds=0.3, seconds_per_prompt_token=0.004)
+    result, share = beside_a_flood(shape, backlog(200, tokens=range(50, 65)), [admission])
+    assert share >= 0.97
+    assert admission.samples < result.seconds / SLOW
 
 
 def test_max_running_is_never_passed():

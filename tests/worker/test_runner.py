@@ -6,7 +6,10 @@ import signal
 import arq
 
 from bench.simulator import text
+from bench.simulator.scheduler import Shape
+from bench.simulator.server import Simulator
 from bench.viewers import text_of
+from cli.children import free_port
 from shared.store import keys
 from shared.store.claims import LEASE
 from tests.driving import ENDLESS, STOKER, chat, run, until, up_to
@@ -113,3 +116,21 @@ async def test_a_prompt_stays_out_of_the_log(stack, api, engine):
     worker = await stack.worker(engine.url, log_level="debug")
     assert (await api.run(chat("a secret")))["status"] == "succeeded"
     assert "secret" not in worker.log.read_text()
+
+
+async def test_work_gives_way_to_a_chat_unless_it_has_streamed_and_uses_no_attempt(stack, api):
+    engine = Simulator(Shape(slots=4))
+    await stack.worker(await stack.enter_async_context(engine.serving(free_port())))
+    silent = await api.submit(chat(max_tokens=ENDLESS))
+    streams = [await api.submit(chat(stream=True, max_tokens=ENDLESS)) for _ in range(3)]
+    await until(lambda: engine.scheduler.stats.running == 4)
+    for _ in range(10):
+        await api.submit(chat(stream=True, max_tokens=ENDLESS))
+
+    async def has_found_the_slots():
+        return [worker["limit"] for worker in (await api.status())["workers"]] == [6]
+
+    await until(has_found_the_slots)
+    assert (await api.run(chat(), priority="interactive"))["status"] == "succeeded"
+    assert [(await api.job(job))["status"] for job in streams] == ["running"] * 3
+    assert (await api.job(silent))["attempts"] == 0

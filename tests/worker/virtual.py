@@ -21,12 +21,14 @@ class Work:
     priority: Priority = Priority.NORMAL
     arrives: float = 0.0
     first_token: float | None = None
+    sequences: list = field(default_factory=list)  # of its attempt
     unended: int = 0
 
 
 @dataclass
 class Result:
     seconds: float = 0.0
+    handed_back: int = 0
     steps: list = field(default_factory=list)  # (time, running, waiting) while there is a backlog
 
 
@@ -34,6 +36,8 @@ class Flood:
     def start(self, *_): ...
     def end(self, *_, **__): ...
     def wants_sample(self, now): ...
+    def in_the_way(self, *_):
+        return []
 
 
 def run(shape, works, feeders=None):
@@ -56,17 +60,28 @@ def run(shape, works, feeders=None):
                         break
                 work = (chats or others).popleft()
                 feeder.start(work, work.priority, Size(len(work.answers), work.prompt), now)
-                later(now + ONE_WAY, reach_engine, work, feeder)
+                work.sequences = [Sequence(work.prompt, tokens) for tokens in work.answers]
+                later(now + ONE_WAY, reach_engine, work, work.sequences, feeder)
+                if work.priority is Priority.INTERACTIVE:
+                    make_way(now, feeder)
+
+    def make_way(now, feeder):
+        for work in feeder.in_the_way(lambda work: not all(s.ended for s in work.sequences), now):
+            feeder.end(work, now, answered=False)
+            others.appendleft(work)
+            result.handed_back += 1
+            for sequence in work.sequences:
+                sequence.ended = True
 
     def arrive(now, work):
         (chats if work.priority is Priority.INTERACTIVE else others).append(work)
         refill(now)
 
-    def reach_engine(now, work, feeder):
+    def reach_engine(now, work, sequences, feeder):
         nonlocal stepping
         work.unended = len(work.answers)
-        for tokens in work.answers:
-            scheduler.add(sequence := Sequence(work.prompt, tokens))
+        for sequence in sequences:
+            scheduler.add(sequence)
             owner[sequence] = (work, feeder)
         if not stepping:
             stepping = True
