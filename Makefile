@@ -5,6 +5,8 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 NEED := sh scripts/system-packages.sh $(PYTHON)
+# Ubuntu has Chromium only as a snap, so there the tests use Playwright's own build.
+DEBIAN := $(shell grep -sx ID=debian /etc/os-release)
 
 .PHONY: up test lint bench
 
@@ -13,7 +15,8 @@ up: .venv/product
 	@exec $(BIN)/stoker up $(addprefix --engine ,$(ENGINE)) $(addprefix --model ,$(MODEL)) $(ARGS)
 
 test: lint
-	@$(NEED) redis-server libnuma1 curl
+	@$(NEED) redis-server libnuma1 curl nginx $(if $(DEBIAN),chromium)
+	@$(if $(DEBIAN),,$(BIN)/playwright install --with-deps --only-shell chromium)
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/tools

@@ -6,6 +6,7 @@ name: stoker
 
 x-stoker: &stoker
   build: .
+  stop_grace_period: 35s # Stoker's own --grace, and time to tidy up.
   restart: unless-stopped
   environment:
     STOKER_REDIS: redis://redis:6379
@@ -53,7 +54,6 @@ services:
     <<: *stoker
     # It waits for the engine by itself.
     command: [worker, --engine, "http://engine:8000"]
-    stop_grace_period: 35s # The worker's own --grace, and time to hand the rest back.
     healthcheck:
       test: [CMD, stoker, worker, --check]
       interval: 15s

@@ -3,10 +3,11 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 
 from api import errors, openapi
 from api.desk import Desk
-from api.routes import events, jobs, socket, status
+from api.routes import events, jobs, openai, socket, status
 
 
 def create_app(desk: Desk) -> FastAPI:
@@ -17,10 +18,19 @@ def create_app(desk: Desk) -> FastAPI:
         responses=openapi.ERRORS,
         generate_unique_id_function=lambda route: route.name,
         redoc_url=None,
+        root_path=desk.settings.root_path,
     )
+    if origins := desk.settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Location", "Retry-After", "X-Should-Retry", "X-Stoker-Job"],
+        )
     app.state.desk = desk
     errors.install(app)
-    for routes in (jobs, events, socket, status):
+    for routes in (jobs, events, openai, socket, status):
         app.include_router(routes.router)
     openapi.complete(app)
     return app

@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator
+import math
+import time
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -21,18 +23,36 @@ from shared.store.jobs import Idempotency, NewJob
 
 # Proxies commonly cut a request that has been silent for a minute.
 MAX_WAIT = 60.0
+# Seconds for which the events of an attended job wait for a caller that reads slowly.
+UNREAD_EVENTS = 600.0
 
 
 class Desk:
+    """A job is `attended` if its caller waits on the line for it, and has no way to resume."""
+
     def __init__(self, store: Store, settings: ApiSettings) -> None:
         self.store = store
         self.settings = settings
         self.models = Models(store.fleet, settings)
+        self._closes_at = math.inf
 
-    async def submit(self, submission: Submission, idempotency_key: str | None = None) -> Job:
+    @property
+    def is_out_of_grace(self) -> bool:
+        return time.monotonic() >= self._closes_at
+
+    def close(self) -> None:
+        """Send viewers off to another API, and give attended jobs the grace period to end."""
+        self._closes_at = time.monotonic() + self.settings.grace
+        self.store.events.dismiss_viewers()
+
+    async def submit(
+        self, submission: Submission, idempotency_key: str | None = None, *, attended: bool = False
+    ) -> Job:
         body = submission.input
         endpoint = submission.endpoint or inputs.endpoint_of(body)
         inputs.check(endpoint, body)
+        if not attended:  # A caller that waits hears of it from vLLM.
+            inputs.check_messages(endpoint, body)
         size = inputs.size_of(endpoint, body)
         model = await self.models.resolve(body.get("model"))
         job = NewJob(
@@ -44,15 +64,23 @@ class Desk:
             expires_in=submission.expires_in,
             metadata=submission.metadata,
             keep_job=self.settings.keep_jobs,
-            keep_events=self.settings.keep_events,
+            keep_events=max(self.settings.keep_events, UNREAD_EVENTS if attended else 0),
             idempotency=(
                 Idempotency(idempotency_key, _fingerprint(submission)) if idempotency_key else None
             ),
         )
         return await self.store.jobs.submit(job)
 
-    def subscribe(self, job: Job, after: int) -> AsyncGenerator[EncodedEvent | None]:
-        return self.store.events.follow(job, after)
+    def subscribe(
+        self, job: Job, after: int, *, attended: bool = False
+    ) -> AsyncGenerator[EncodedEvent | None]:
+        return self.store.events.follow(job, after, stay=attended)
+
+    async def ending(self, attended_job: Job) -> Job:
+        return await self.store.events.ending(attended_job, stay=True)
+
+    async def release(self, attended_ids: Sequence[str]) -> None:
+        await self.store.jobs.release(attended_ids, self.settings.keep_events)
 
     async def wait(self, job: Job, seconds: float) -> Job:
         """The job as soon as it ends, or as it stands after `seconds`."""

@@ -2,10 +2,12 @@
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shared.errors import ErrorReply, StokerError, invalid
+from shared.errors import StokerError, invalid
+from shared.jobs import Json
 
 
 def install(app: FastAPI) -> None:
@@ -30,10 +32,14 @@ def as_stoker_error(failure: Exception) -> StokerError:
     return StokerError(500, "internal_error", "Stoker failed on this request. See the API's log.")
 
 
+def as_response(status: int, error: Json) -> Response:
+    headers = {"Retry-After": "1"} if status == 503 else {}
+    return Response(to_json({"error": error}), status, headers, media_type="application/json")
+
+
 async def _reply(request: Request, failure: Exception) -> Response:
     error = as_stoker_error(failure).error
-    headers = dict(failure.headers or {}) if isinstance(failure, HTTPException) else {}
-    if error.status == 503:
-        headers["Retry-After"] = "1"
-    body = ErrorReply(error=error).model_dump_json()
-    return Response(body, error.status, headers, media_type="application/json")
+    response = as_response(error.status, error.model_dump(exclude={"status"}))
+    if isinstance(failure, HTTPException):
+        response.headers.update(failure.headers or {})
+    return response

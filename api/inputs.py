@@ -13,6 +13,14 @@ MAX_SEQUENCES = 256
 CHARACTERS_PER_TOKEN = 4
 TOKENS_PER_MEDIUM = 1_000
 
+# The fields that may hold a list, with a sequence for each item. Those of a score come in pairs.
+LIST_FIELDS = {
+    Endpoint.COMPLETIONS: ("prompt",),
+    Endpoint.EMBEDDINGS: ("input",),
+    Endpoint.RERANK: ("documents",),
+    Endpoint.SCORE: ("queries", "documents", "items", "text_1", "text_2", "data_1", "data_2"),
+}
+
 _ENDPOINT_BY_FIELD = {
     "messages": Endpoint.CHAT,
     "prompt": Endpoint.COMPLETIONS,
@@ -44,30 +52,28 @@ def check(endpoint: Endpoint, body: Json) -> None:
         raise invalid("`input.stream_options` must be an object.", "input.stream_options")
     if endpoint is Endpoint.RESPONSES and body.get("stream"):
         raise invalid(f"{endpoint} runs unstreamed. Leave `stream` out.", "input.stream")
-    if endpoint is Endpoint.CHAT and not isinstance(body.get("messages"), list):
-        message = '`input.messages` must be a list, such as [{"role": "user", "content": "Hi"}].'
-        raise invalid(message, "input.messages")
+    if body.get("encoding_format") in ("bytes", "bytes_only"):
+        message = "A job's answer is JSON, so `input.encoding_format` must be float or base64."
+        raise invalid(message, "input.encoding_format")
     if endpoint is Endpoint.COMPLETIONS:
         _check_prompt(body.get("prompt"))
 
 
+def check_messages(endpoint: Endpoint, body: Json) -> None:
+    if endpoint is Endpoint.CHAT and not isinstance(body.get("messages"), list):
+        message = '`input.messages` must be a list, such as [{"role": "user", "content": "Hi"}].'
+        raise invalid(message, "input.messages")
+
+
 def size_of(endpoint: Endpoint, body: Json) -> Size:
-    match endpoint:
-        case Endpoint.COMPLETIONS:
-            prompts = _count(body.get("prompt"))
-        case Endpoint.EMBEDDINGS:
-            prompts = _count(body.get("input"))
-        case Endpoint.RERANK | Endpoint.SCORE:
-            prompts = max(_count(body.get(field)) for field in ("documents", "text_2", "items"))
-        case _:
-            prompts = 1
+    prompts = max((_count(body.get(field)) for field in LIST_FIELDS.get(endpoint, ())), default=1)
     n = body.get("n")
     sequences = prompts * (int(n) if isinstance(n, int | float) and 1 < n < 2**63 else 1)
     if sequences > MAX_SEQUENCES:
         message = (
             f"A job holds at most {MAX_SEQUENCES} sequences (prompts times `n`), and this one has "
-            f"{sequences}. Split it into several jobs; work of this size is what /v1/batches and "
-            "the OpenAI routes are for."
+            f"{sequences}. Make it several jobs, or use /v1/batches or the OpenAI routes, "
+            "which split a long list of prompts for you."
         )
         raise invalid(message, "input")
     return Size(sequences, round(_tokens(body)))

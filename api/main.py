@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import math
 import signal
 import socket
 from collections.abc import Iterator
@@ -19,14 +20,16 @@ from shared.store import Store
 
 log = logging.getLogger(__name__)
 
-# Seconds that requests have to end once the API is stopping.
-GRACE = 5
+# Seconds beyond --grace in which a stopping API tells its last callers so.
+LAST_WORDS = 5
+# Longer than proxies and clients keep an idle connection, so that they are the ones to close it.
+KEEP_ALIVE = 95
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, store: Store) -> None:
+    def __init__(self, config: uvicorn.Config, desk: Desk) -> None:
         super().__init__(config)
-        self._store = store
+        self._desk = desk
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -36,7 +39,7 @@ class _Server(uvicorn.Server):
         yield
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._store.events.dismiss_viewers()
+        self._desk.close()
         await super().shutdown(sockets)
 
 
@@ -44,12 +47,14 @@ async def serve(settings: ApiSettings) -> None:
     with listen(settings) as listener:
         async with Store(settings.redis) as store:
             await store.connection.check()
+            desk = Desk(store, settings)
             config = uvicorn.Config(
-                create_app(Desk(store, settings)),
+                create_app(desk),
                 lifespan="off",
                 log_config=None,
                 access_log=False,
-                timeout_graceful_shutdown=GRACE,
+                timeout_graceful_shutdown=math.ceil(settings.grace) + LAST_WORDS,
+                timeout_keep_alive=KEEP_ALIVE,
                 ws="websockets-sansio",
                 # Past this the socket is closed. Short of it, a large message only gets an error.
                 ws_max_size=2 * settings.max_body,
@@ -61,7 +66,7 @@ async def serve(settings: ApiSettings) -> None:
                     tasks.create_task(duty) for duty in (store.channels.run(), chores.run(store))
                 ]
                 log.info("Listening on %s port %d.", settings.host, settings.port)
-                await _Server(config, store).serve([listener])
+                await _Server(config, desk).serve([listener])
                 for duty in duties:
                     duty.cancel()
 

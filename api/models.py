@@ -1,15 +1,18 @@
 """Which models there are, and which of them a request means."""
 
+import asyncio
 import time
 
 from shared.errors import StokerError, invalid
-from shared.fleet import ModelCard, WorkerState
+from shared.fleet import ModelCard, WorkerState, WorkerStatus
 from shared.settings import ApiSettings
 from shared.store.fleet import Fleet
 
 MAX_NAME = 512
 # A model stays known for weeks, so for this many seconds a submit need not ask Redis again.
 TRUSTED_FOR = 60.0
+# Every waiting call asks whether its model has a worker, so they share an answer this long.
+WORKERS_TRUSTED_FOR = 0.5
 
 
 class Models:
@@ -19,7 +22,9 @@ class Models:
         self._default = settings.default_model
         self._aliases = dict(pair.split("=", 1) for pair in settings.alias)
         self._last_known: dict[str, ModelCard] = {}
-        self._known_at = 0.0
+        self._served: set[str] = set()
+        self._known_at = self._served_at = 0.0
+        self._asking = asyncio.Lock()
 
     async def known(self) -> dict[str, ModelCard]:
         cards = {card.id: card for card in await self._fleet.models()}
@@ -37,6 +42,14 @@ class Models:
         ]
         return [*known.values(), *aliases]
 
+    async def is_served(self, model: str) -> bool:
+        """Whether a worker is ready to take its jobs."""
+        async with self._asking:
+            if time.monotonic() - self._served_at > WORKERS_TRUSTED_FOR:
+                self._served = _served_by(await self._fleet.workers())
+                self._served_at = time.monotonic()
+        return model in self._served
+
     async def resolve(self, asked: str | None) -> str:
         if not (asked := asked or self._default):
             return await self._the_only_one()
@@ -48,7 +61,7 @@ class Models:
         known = await self.known()
         # While none is known any name will do, so that work can queue before the first GPU is up.
         if known and model not in known:
-            message = f"The model {model!r} is unknown. Known: {', '.join(sorted(known))}."
+            message = f"The model `{model}` does not exist. Known: {', '.join(sorted(known))}."
             raise StokerError(404, "model_not_found", message, "input.model")
         return model
 
@@ -57,10 +70,13 @@ class Models:
         if len(known) == 1:
             return next(iter(known))
         workers = await self._fleet.workers()
-        ready = [worker for worker in workers if worker.state is WorkerState.READY]
-        live = {model for worker in ready or workers for model in worker.models}
+        live = _served_by(workers) or {model for worker in workers for model in worker.models}
         if len(live) == 1:
             return live.pop()
         choice = f"Known: {', '.join(sorted(known))}" if known else "No worker has been seen yet"
         message = f"Name the model in `input.model`, or set --default-model. {choice}."
         raise invalid(message, "input.model")
+
+
+def _served_by(workers: list[WorkerStatus]) -> set[str]:
+    return {model for each in workers if each.state is WorkerState.READY for model in each.models}

@@ -7,10 +7,11 @@ from pydantic import TypeAdapter
 
 from shared.errors import ErrorReply
 from shared.events import Event, Started
-from shared.jobs import Json, Submission
+from shared.jobs import Endpoint, Json, Submission
 
 DESCRIPTION = """
-A job queue for vLLM. Post a job, then poll it or follow its events.
+A job queue for vLLM. Post a job, then poll it or follow its events. Or call the OpenAI routes,
+as you would vLLM.
 
 `/v1/jobs/{id}/events` is also a WebSocket, and `/v1/ws` carries any number of jobs on one.
 OpenAPI cannot describe those: see `docs/jobs.md`.
@@ -18,7 +19,7 @@ OpenAPI cannot describe those: see `docs/jobs.md`.
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "Refused. The message says why."},
-    503: {"model": ErrorReply, "description": "Redis is down or full. Try again."},
+    503: {"model": ErrorReply, "description": "Not now. Try again."},
 }
 
 _FIRST_EVENT = Started(job_id="job_1", seq=1, attempt=1)
@@ -37,6 +38,14 @@ _EXAMPLES = {
     "A chat about an image": {"input": {"messages": [{"role": "user", "content": _PICTURE}]}},
     "Completions": {"input": {"prompt": ["Roses are", "Violets are"], "max_tokens": 10}},
     "Embeddings": {"input": {"input": ["a first text", "a second text"]}, "priority": "bulk"},
+}
+_CALL_EXAMPLES: dict[Endpoint, Json] = {
+    Endpoint.CHAT: {"messages": _QUESTION, "max_tokens": 50},
+    Endpoint.COMPLETIONS: {"prompt": ["Roses are", "Violets are"], "max_tokens": 10},
+    Endpoint.EMBEDDINGS: {"input": ["a first text", "a second text"]},
+    Endpoint.RESPONSES: {"input": "Name three rivers.", "max_output_tokens": 50},
+    Endpoint.RERANK: {"query": "A river", "documents": ["The Alps", "The Nile"]},
+    Endpoint.SCORE: {"queries": "A river", "documents": ["The Alps", "The Nile"]},
 }
 
 
@@ -68,6 +77,21 @@ EVENT_STREAM: dict[int | str, dict[str, Any]] = {
     },
     204: {"description": "There is no event after that one, and there will be none."},
 }
+
+
+def call_body(endpoint: Endpoint) -> Json:
+    content = {"schema": {"type": "object"}, "example": _CALL_EXAMPLES[endpoint]}
+    return {"requestBody": {"required": True, "content": {"application/json": content}}}
+
+
+def call_replies(endpoint: Endpoint) -> dict[int | str, dict[str, Any]]:
+    content: Json = {"application/json": {"schema": {"type": "object"}}}
+    if endpoint.has_choices:
+        content["text/event-stream"] = {"schema": {"type": "string"}}
+    return {
+        200: {"description": "What vLLM answers.", "content": content},
+        "5XX": {"model": ErrorReply, "description": "The job failed."},
+    }
 
 
 def complete(app: FastAPI) -> None:

@@ -1,6 +1,7 @@
 """Starts the real parts on loopback, for benchmarks and tests, and stops them again."""
 
 import asyncio
+import os
 import sys
 from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
@@ -19,7 +20,7 @@ from shared.settings import ApiSettings, WorkerSettings
 class Stack(AsyncExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._folder = folder
+        self.folder = folder
         self._logs = 0
         self._redis_port = free_port()
         self.redis_url = f"redis://127.0.0.1:{self._redis_port}"
@@ -27,13 +28,13 @@ class Stack(AsyncExitStack):
     async def redis(self, *options: str) -> Child:
         """Persists as `stoker up`'s does. Called again, it comes back with its port and data."""
         command = [redis_server(), "--bind", "127.0.0.1", "--port", str(self._redis_port)]
-        command += ["--dir", str(self._folder), "--appendonly", "yes", "--save", "", *options]
+        command += ["--dir", str(self.folder), "--appendonly", "yes", "--save", "", *options]
         server = await self.enter_async_context(Child("Redis", command, log=self._log("redis")))
         await until_loaded(server, self.redis_url)
         return server
 
     async def api(self, **settings: Any) -> tuple[Child, str]:
-        own = ApiSettings(**{"redis": self.redis_url, "port": free_port(), **settings})
+        own = ApiSettings(**{"redis": self.redis_url, "port": free_port(), "grace": 0, **settings})
         api = await self.enter_async_context(children.stoker("api", own, self._log("api")))
         url = f"http://127.0.0.1:{own.port}"
         await _until_answering(api, url)
@@ -54,13 +55,22 @@ class Stack(AsyncExitStack):
 
     async def vllm(self, model: str, *vllm_args: str) -> str:
         """Real vLLM, as `stoker up` starts it."""
-        server, url = local_engine.prepare(model, vllm_args).start(self._folder)
+        server, url = local_engine.prepare(model, vllm_args).start(self.folder)
         await local_engine.until_serving(url, await self.enter_async_context(server))
+        return url
+
+    async def chat_backend(self, api: str) -> str:
+        port, examples = free_port(), Path(__file__).parents[1] / "examples"
+        command = [sys.executable, "-m", "uvicorn", f"--app-dir={examples}", f"--port={port}"]
+        env = os.environ | {"STOKER_URL": api}
+        server = Child("The example", [*command, "chat_backend:app"], env, self._log("example"))
+        url = f"http://127.0.0.1:{port}"
+        await _until_answering(await self.enter_async_context(server), url)
         return url
 
     def _log(self, role: str) -> Path:
         self._logs += 1
-        return self._folder / f"{self._logs}-{role}.log"
+        return self.folder / f"{self._logs}-{role}.log"
 
 
 async def _until_answering(server: Child, url: str) -> None:

@@ -107,6 +107,7 @@ class _Machine:
 
 def _api_settings(settings: UpSettings, redis: str, launch: Launch | None) -> ApiSettings:
     serving = settings.model_dump(include=set(ServingSettings.model_fields))
+    serving["grace"] = 0  # The workers stop first, so by then there is nothing to wait for.
     if not launch or local_engine.is_given("--served-model-name", launch.command):
         return ApiSettings(**serving, redis=redis)
     # Jobs can so be posted while the model loads, whatever models this Redis has seen before.
@@ -138,7 +139,8 @@ def _welcome(url: str, model: str) -> str:
     elsewhere = "" if url == ClientSettings().url else f" --url {url}"
     return f"""
 Stoker is ready at {url}, serving {model}.
-The routes are at {url}/docs. Ctrl-C stops everything. In another terminal, try:
+OpenAI's clients take {url}/v1 as their base URL, and the routes are at /docs.
+Ctrl-C stops everything. In another terminal, try:
 
   {_own_command()} ask{elsewhere} "{question}"
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs those of the named Debian or Ubuntu packages that are missing, or says how to.
-# usage: system-packages.sh PYTHON [venv] [redis-server] [libnuma1] [curl]
+# usage: system-packages.sh PYTHON [venv] [libnuma1] [PROGRAM]...
 set -eu
 
 python=$1
@@ -18,7 +18,7 @@ for package in "$@"; do
         "$python" -c 'import ensurepip' 2>/dev/null
         ;;
     libnuma1) "$python" -c 'import ctypes; ctypes.CDLL("libnuma.so.1")' 2>/dev/null ;;
-    *) command -v "$package" >/dev/null ;;
+    *) command -v "$package" >/dev/null || [ -x "/usr/sbin/$package" ] ;;
     esac || missing="$missing $package"
 done
 [ -n "$missing" ] || exit 0

@@ -9,10 +9,11 @@ class Error(BaseModel):
     message: str = Field(description="The cause and the way out.")
     type: str
     param: str | None = Field(description="The field at fault, if one is.")
-    code: str
+    code: str | int = Field(description="A name. On the OpenAI routes, vLLM's own are numbers.")
 
 
 class JobError(Error):
+    code: str
     status: int = Field(description="The HTTP status that fits.")
 
     @classmethod

@@ -27,6 +27,10 @@ class Delta(_Numbered):
     type: Literal["delta"] = "delta"
     text: str = Field(description="The first choice's new text. It may hold several tokens.")
     choices: list[Json] = Field(description="The engine's own entries, in the order they came.")
+    envelope: Json | None = Field(
+        default=None,
+        description="The other fields of the engine's chunks, such as `id`, when they change.",
+    )
 
 
 class Reset(_Numbered):

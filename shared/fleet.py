@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from shared.jobs import Json
+
 # "Workers wanted" aims to clear a backlog in this many seconds, about as long as it takes to
 # rent a GPU and load a model. A worker asked for any sooner would arrive to an empty queue.
 DRAIN_SECONDS = 300
@@ -21,6 +23,7 @@ class ModelCard(BaseModel):
     root: str | None = None
     parent: str | None = None
     max_model_len: int | None = None
+    permission: list[Json] = []
 
 
 class ModelList(BaseModel):

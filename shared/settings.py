@@ -10,6 +10,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from shared.jobs import MAX_SECONDS
 
+# Kubernetes kills a pod 30 s after it asks it to stop.
+GRACE = 25
+
 
 def _redis_url(url: str) -> str:
     parts = urlsplit(url)
@@ -36,6 +39,18 @@ def _alias(pair: str) -> str:
     return pair
 
 
+def _origin(origin: str) -> str:
+    if not re.fullmatch(r"\*|null|[a-z][a-z\d+.-]*://[^/?#@*\s]+/?", origin.lower()):
+        raise ValueError("expected an origin such as https://chat.example.com, or *")
+    return origin.lower().rstrip("/")
+
+
+def _prefix(path: str) -> str:
+    if not re.fullmatch(r"(/[\w.~-]+)*/?", path, re.ASCII):
+        raise ValueError("expected a path such as /llm")
+    return path.rstrip("/")
+
+
 def _size(size: object) -> object:
     if not isinstance(size, str):
         return size
@@ -47,6 +62,8 @@ def _size(size: object) -> object:
 RedisUrl = Annotated[str, AfterValidator(_redis_url)]
 ServerUrl = Annotated[str, AfterValidator(_server_url)]
 Alias = Annotated[str, AfterValidator(_alias)]
+Origin = Annotated[str, AfterValidator(_origin)]
+Prefix = Annotated[str, AfterValidator(_prefix)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Name = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, Field(ge=0, le=12 * MAX_SECONDS)]
@@ -72,6 +89,17 @@ class ServingSettings(_Service):
     insecure: bool = Field(
         default=False, description="Listen beyond loopback, open to all who can reach the port."
     )
+    root_path: Prefix = Field(
+        default="", title="PATH", description="The prefix under which a proxy serves the API."
+    )
+    cors_origin: tuple[Origin, ...] = Field(
+        default=(), title="ORIGIN", description="An origin whose pages may call the API, or *."
+    )
+    worker_wait: Seconds = Field(
+        default=30,
+        title="SECONDS",
+        description="How long a call on the OpenAI routes waits while its model has no worker.",
+    )
     default_model: Name | None = Field(
         default=None, title="NAME", description="The model of a request that names none."
     )
@@ -95,9 +123,8 @@ class FeedingSettings(_Service):
     max_running: int | None = Field(
         default=None, ge=1, title="N", description="Never have more sequences in the engine."
     )
-    # Kubernetes kills a pod 30 s after it asks it to stop.
     grace: Seconds = Field(
-        default=25, title="SECONDS", description="How long jobs may finish after SIGTERM."
+        default=GRACE, title="SECONDS", description="How long jobs may finish after SIGTERM."
     )
     data_dir: Folder = Field(
         default_factory=lambda: user_data_path("stoker"),
@@ -110,6 +137,11 @@ class ApiSettings(ServingSettings):
     redis: RedisUrl = Field(title="URL", description="The Redis that holds the queue.")
     model: tuple[Name, ...] = Field(
         default=(), title="NAME", description="A model to accept before any worker serves it."
+    )
+    grace: Seconds = Field(
+        default=GRACE,
+        title="SECONDS",
+        description="How long calls on the OpenAI routes may finish after SIGTERM.",
     )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import inspect
+import json
 import sys
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
@@ -56,6 +57,13 @@ def types(events):
     """The types of events, with each run of deltas as one."""
     names = [event["type"] for event in events]
     return [name for before, name in pairwise([None, *names]) if not name == before == "delta"]
+
+
+def chunks_of(stream):
+    """The chunks of a whole OpenAI stream, which may hold only `data:` lines and comments."""
+    *lines, done = (line for line in stream.splitlines() if line and line[0] != ":")
+    assert done == "data: [DONE]"
+    return [json.loads(line.removeprefix("data: ")) for line in lines]
 
 
 @dataclass
@@ -126,6 +134,15 @@ class Api(httpx.AsyncClient):
             return (await self.job(job))["status"] == status
 
         await until(there)
+
+    async def until_statuses(self, *statuses):
+        """Wait until these are the statuses of all jobs, newest first, and return the jobs."""
+
+        async def there():
+            jobs = (await self.get("/v1/jobs")).json()["data"]
+            return tuple(job["status"] for job in jobs) == statuses and [jobs]
+
+        return (await until(there))[0]
 
 
 async def up_to(events, kind):

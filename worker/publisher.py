@@ -30,30 +30,42 @@ class Stream:
         self.sent.set()
         self._on_refused = on_refused
         self._seq = claim.seq
-        self._choices: list[Json] = []
-        self._text = ""
+        self._unsent: deque[Delta] = deque()
+        self._envelope: Json | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._envelope is not None
 
     @property
     def has_more(self) -> bool:
-        return bool(self._choices or self._text)
+        return bool(self._unsent)
 
-    def add(self, choices: list[Json]) -> None:
-        self._choices += choices
-        self._text += new_text(choices)
+    def add(self, choices: list[Json], envelope: Json) -> None:
+        changed, self._envelope = envelope != self._envelope, envelope
+        if changed or not self._unsent:
+            self._unsent.append(self._delta("", envelope if changed else None))
+        self._unsent[-1].text += new_text(choices)
+        self._unsent[-1].choices += choices
         self.sent.clear()
 
     def next_delta(self) -> Delta:
-        self._seq += 1
-        text, self._text = self._text[:MAX_TEXT], self._text[MAX_TEXT:]
-        choices, self._choices = self._choices, []
-        # Not validated: this runs for every token, and the values are our own.
-        return Delta.model_construct(
-            job_id=self.claim.job_id, seq=self._seq, type="delta", text=text, choices=choices
-        )
+        delta = self._unsent.popleft()
+        if len(delta.text) > MAX_TEXT:
+            self._unsent.appendleft(self._delta(delta.text[MAX_TEXT:]))
+            delta.text = delta.text[:MAX_TEXT]
+        self._seq = delta.seq = self._seq + 1
+        return delta
 
     def refuse(self) -> None:
-        self._choices, self._text = [], ""
+        self._unsent.clear()
         self._on_refused()
+
+    def _delta(self, text: str, envelope: Json | None = None) -> Delta:
+        # Not validated: this runs for every token, and the values are our own.
+        return Delta.model_construct(
+            job_id=self.claim.job_id, seq=0, type="delta", text=text, choices=[], envelope=envelope
+        )
 
 
 class Publisher:
@@ -62,11 +74,11 @@ class Publisher:
         self._due: deque[Stream] = deque()
         self._wake = asyncio.Event()
 
-    def publish(self, stream: Stream, choices: list[Json]) -> None:
+    def publish(self, stream: Stream, choices: list[Json], envelope: Json) -> None:
         if stream.sent.is_set():
             self._due.append(stream)
             self._wake.set()
-        stream.add(choices)
+        stream.add(choices, envelope)
 
     async def run(self) -> None:
         while True:

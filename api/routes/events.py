@@ -6,10 +6,9 @@ from contextlib import aclosing
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response, WebSocket, WebSocketDisconnect, status
-from fastapi.responses import StreamingResponse
 from pydantic import TypeAdapter, ValidationError
 
-from api import openapi
+from api import openapi, sse
 from api.desk import TheDesk
 from api.sockets import Problem, Seq, relay, send
 from shared.errors import StokerError, invalid
@@ -17,10 +16,6 @@ from shared.events import EncodedEvent
 
 router = APIRouter(prefix="/v1/jobs", tags=["Events"])
 
-_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-_KEEP_ALIVE = b": keep-alive\n\n"
-# JSON may hold these raw, but many clients, httpx among them, would split the line there.
-_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 _SEQ = TypeAdapter[int](Seq)
 
 
@@ -36,8 +31,7 @@ async def follow_job(
     job = await desk.store.jobs.get(id)
     if job.status.ended and after >= (await desk.store.events.done_seq(id) or 0):
         return Response(status_code=204)  # This stops a browser from reconnecting.
-    frames = _as_sse(desk.subscribe(job, after))
-    return StreamingResponse(frames, media_type="text/event-stream", headers=_UNBUFFERED)
+    return sse.response(_as_sse(desk.subscribe(job, after)))
 
 
 @router.websocket("/{id}/events")
@@ -66,14 +60,7 @@ async def follow_job_on_socket(desk: TheDesk, socket: WebSocket, id: str, after:
 async def _as_sse(events: AsyncGenerator[EncodedEvent | None]) -> AsyncIterator[bytes]:
     async with aclosing(events):
         async for event in events:
-            yield _frame(event) if event else _KEEP_ALIVE
-
-
-def _frame(event: EncodedEvent) -> bytes:
-    data = event.json
-    for raw, escaped in _LINE_BREAKS:
-        data = data.replace(raw, escaped)
-    return b"id: %d\ndata: %b\n\n" % (event.seq, data)
+            yield b"id: %d\n%b" % (event.seq, sse.data(event.json)) if event else sse.KEEP_ALIVE
 
 
 async def _until_closed(socket: WebSocket) -> None:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 
 from api import openapi
 from api.body import read_body
-from api.desk import TheDesk
+from api.desk import Desk, TheDesk
 from shared.jobs import DeletedJob, Job, JobList, Status, Submission
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
@@ -34,7 +34,7 @@ async def submit_job(
     """Queue a request for vLLM."""
     submission = await read_body(request, Submission, desk.settings.max_body)
     job = await desk.submit(submission, idempotency_key)
-    response.headers["Location"] = _location(job)
+    response.headers["Location"] = _location(desk, job)
     return await desk.wait(job, wait)
 
 
@@ -67,7 +67,7 @@ async def retry_job(
 ) -> Job:
     """A new job with the input of a failed, cancelled or expired one."""
     job = await desk.store.jobs.retry(id, idempotency_key)
-    response.headers["Location"] = _location(job)
+    response.headers["Location"] = _location(desk, job)
     return job
 
 
@@ -78,5 +78,5 @@ async def delete_job(desk: TheDesk, id: str) -> DeletedJob:
     return DeletedJob(id=id)
 
 
-def _location(job: Job) -> str:
-    return f"{router.prefix}/{job.id}"
+def _location(desk: Desk, job: Job) -> str:
+    return f"{desk.settings.root_path}{router.prefix}/{job.id}"

@@ -8,7 +8,7 @@ DIMENSIONS = 8
 
 
 def token(prompt: str, index: int, position: int) -> str:
-    """One token of choice number `index`."""
+    """One token of the prompt's choice number `index`."""
     draw = zlib.crc32(f"{position} {index} {prompt[:200]}".encode())
     return f" {draw % 1000}" if draw % 3 == 0 else _WORDS[draw % len(_WORDS)]
 

@@ -60,7 +60,7 @@ class Exchange:
         return [self._chunk(index, part) for index, part in enumerate(parts)]
 
     def chunk(self, index: int, position: int) -> Json:
-        token = text.token(self.prompts[index], index, position)
+        token = text.token(self.prompts[index], index % self._n, position)
         part: Json = {"delta": self._delta(token, position)} if self._chat else {"text": token}
         part["logprobs"] = self._logprobs([token])
         if position == self.length - 1:
@@ -87,7 +87,7 @@ class Exchange:
             return response | {"object": "list", "data": data}
         choices = []
         for index, prompt in enumerate(self.prompts):
-            tokens = [text.token(prompt, index, position) for position in range(self.length)]
+            tokens = [text.token(prompt, index % self._n, at) for at in range(self.length)]
             echo = prompt if self._body.get("echo") else ""
             said = (
                 {"message": self._message(tokens)}

@@ -68,7 +68,10 @@ class Events:
         self.dismissed = False
 
     def dismiss_viewers(self) -> None:
-        """End every `follow` and `ending` early, so that viewers resume through another API."""
+        """End `follow` and `ending` early, so that viewers resume through another API.
+
+        Those that cannot resume ask to `stay`.
+        """
         self.dismissed = True
         self._channels.nudge_all()
 
@@ -90,13 +93,15 @@ class Events:
         (seq,) = await self._connection.run_all([("HGET", keys.JOB(job_id), "done_seq")])
         return int(seq) if seq else None
 
-    async def follow(self, job: Job, after: int) -> AsyncGenerator[EncodedEvent | None]:
+    async def follow(
+        self, job: Job, after: int, *, stay: bool = False
+    ) -> AsyncGenerator[EncodedEvent | None]:
         """Every event after `after`, once and in order, to the end. None marks a silence."""
         inbox = Inbox()
         with self._channels.listen(keys.JOB_CHANNEL(job.id), inbox.put):
             while True:
                 message = await inbox.get()
-                if self.dismissed:
+                if self.dismissed and not stay:
                     return
                 if message is None:
                     yield None
@@ -128,7 +133,7 @@ class Events:
                     yield None
                     inbox.put(NUDGE)
 
-    async def ending(self, job: Job) -> Job:
+    async def ending(self, job: Job, *, stay: bool = False) -> Job:
         """The job, once it has ended."""
         nudged = asyncio.Event()
 
@@ -137,10 +142,13 @@ class Events:
                 nudged.set()
 
         with self._channels.listen(keys.JOB_CHANNEL(job.id), on_message):
-            while not job.status.ended and not self.dismissed:
-                await nudged.wait()
+            while not job.status.ended and (stay or not self.dismissed):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(SILENCE):
+                        await nudged.wait()
                 nudged.clear()
-                job = await self._as_it_ended(job)
+                with suppress(UnavailableError):  # Pub/sub nudges when Redis is back.
+                    job = await self._as_it_ended(job)
         return job
 
     async def _as_it_ended(self, job: Job) -> Job:

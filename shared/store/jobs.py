@@ -117,6 +117,13 @@ class Jobs:
         await self._connection.run("cancel", job_id)
         return await self.get(job_id)
 
+    async def release(self, ids: Sequence[str], keep: float) -> None:
+        """Cancel these jobs. Those that have succeeded are erased in `keep` seconds."""
+        # Newest first, or workers would start the queued ones in the slots that this frees.
+        for end in range(len(ids), 0, -SWEEP_SIZE):
+            some = reversed(ids[max(0, end - SWEEP_SIZE) : end])
+            await self._connection.run("release", records.microseconds(keep), *some)
+
     async def erase(self, job_id: str) -> None:
         if not await self._connection.run("erase", job_id):
             raise no_such_job(job_id)

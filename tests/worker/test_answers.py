@@ -66,7 +66,7 @@ async def test_embeddings_and_prompt_lists_come_back_in_order(fleet, stream):
     assert (job["endpoint"], job["text"]) == ("/v1/embeddings", None)
     job = await fleet.run({"prompt": ["a", "b"], "max_tokens": 4, "stream": stream})
     texts = [choice["text"] for choice in job["output"]["choices"]]
-    assert texts == [text.answer("a", 4, 0), text.answer("b", 4, 1)]
+    assert texts == [text.answer("a", 4), text.answer("b", 4)]
 
 
 async def test_the_input_reaches_the_engine_with_its_values_and_key_order(fleet, engine):

@@ -31,7 +31,7 @@ async def test_what_the_engine_refuses_fails_at_once_with_its_message(fleet, eng
     assert (job["status"], job["attempts"], len(engine.received)) == ("failed", 1, 1)
     assert job["error"] == {
         "message": "temperature must be non-negative.",
-        "type": "invalid_request_error",
+        "type": "BadRequestError",
         "param": "temperature",
         "code": "invalid_request",
         "status": 400,

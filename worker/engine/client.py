@@ -26,6 +26,9 @@ STALE_WITHIN = 1.0
 JOB_TIMEOUTS = httpx.Timeout(None, connect=10)
 LOOK_TIMEOUT = 10.0
 
+# Takes a chunk's choices, and the rest of its fields.
+OnChoices = Callable[[list[Json], Json], None]
+
 _HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
 
 
@@ -63,7 +66,7 @@ class Engine:
             raise EngineDownError(f"/metrics answers {reply.status_code}")
         return read_load(reply.content)
 
-    async def answer(self, request: Request, on_choices: Callable[[list[Json]], None]) -> Outcome:
+    async def answer(self, request: Request, on_choices: OnChoices) -> Outcome:
         """Run a request. Cancelling this closes its socket, which makes vLLM abort it."""
         try:
             async with aclosing(await self._send("POST", request.endpoint, request.body)) as reply:
@@ -126,9 +129,7 @@ def _read_whole(request: Request, body: bytes) -> Outcome:
     return faults.shortfall(request.endpoint, response) or Answered(body)
 
 
-async def _read_stream(
-    request: Request, reply: httpx.Response, on_choices: Callable[[list[Json]], None]
-) -> Outcome:
+async def _read_stream(request: Request, reply: httpx.Response, on_choices: OnChoices) -> Outcome:
     splitter, answer, complete = EventSplitter(), Answer(request.endpoint), False
     async for read in reply.aiter_raw():
         for data in splitter.feed(read):
@@ -139,8 +140,9 @@ async def _read_stream(
             if faults.is_error(chunk):
                 return faults.reported_error(chunk)
             answer.add(chunk)
-            if choices := chunk.get("choices"):
-                on_choices(choices)
+            # An abort is kept from viewers, who might take it for the answer's end.
+            if (choices := chunk.pop("choices", None)) and not faults.is_aborted(choices):
+                on_choices(choices, chunk)
     if not complete:
         return faults.fault("The engine's stream ended early.")
     response = answer.response()

@@ -31,6 +31,10 @@ def is_error(chunk: Json) -> bool:
     return bool(chunk.get("error")) or chunk.get("object") == "error"
 
 
+def is_aborted(choices: list[Json]) -> bool:
+    return any(choice.get("finish_reason") in ("abort", "error") for choice in choices)
+
+
 def reported_error(reply: Json, status: int | None = None) -> Failed | Faulted | HandedBack:
     """The outcome of an error object. Inside a stream, its `code` stands in for the status."""
     error = reply.get("error") or reply  # Older versions do not nest it.
@@ -44,8 +48,9 @@ def reported_error(reply: Json, status: int | None = None) -> Failed | Faulted |
     if status == 503:
         return HandedBack("the engine answered 503")
     if 400 <= status < 500:
-        param = error.get("param")
-        return Failed(JobError.of(status, "invalid_request", message, param and str(param)))
+        refused = JobError.of(status, "invalid_request", message)
+        own = {field: str(error[field]) for field in ("type", "param") if error.get(field)}
+        return Failed(refused.model_copy(update=own))
     return fault(message, status if 500 <= status < 600 else 502)
 
 
@@ -55,9 +60,9 @@ def shortfall(endpoint: Endpoint, response: Json) -> Faulted | None:
         return fault("The engine aborted the request.")
     if not endpoint.has_choices:
         return None
-    reasons = [choice.get("finish_reason") for choice in response.get("choices") or ()]
-    if "abort" in reasons or "error" in reasons:
+    choices = response.get("choices") or []
+    if is_aborted(choices):
         return fault("The engine aborted the request.")
-    if not reasons or not all(reasons):
+    if not choices or not all(choice.get("finish_reason") for choice in choices):
         return fault("The engine ended its answer before it was finished.")
     return None

@@ -18,12 +18,16 @@ local function reset_viewers(id)
   if call('DEL', keys.TEXT(id)) == 1 then emit(id, '"type":"reset"') end
 end
 
+local function expire_log(id, keep)
+  local milliseconds = math.ceil(keep / 1000)
+  call('PEXPIRE', keys.EVENTS(id), milliseconds)
+  call('PEXPIRE', keys.LARGE_EVENTS(id), milliseconds)
+end
+
 -- Returns the number of `done`.
 local function close_log(job)
   local seq = call('LLEN', keys.EVENTS(job.id)) + 1
-  local milliseconds = math.ceil(job.keep_events / 1000)
-  call('PEXPIRE', keys.EVENTS(job.id), milliseconds)
-  call('PEXPIRE', keys.LARGE_EVENTS(job.id), milliseconds)
+  expire_log(job.id, job.keep_events)
   nudge_viewers(job.id)
   return seq
 end

@@ -1,0 +1,1 @@
+"""Calls: requests on the OpenAI routes, whose jobs last only while their caller waits."""

@@ -1,0 +1,121 @@
+"""The jobs behind one call: submitted, waited for, and let go when the caller is gone."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from api.calls.parts import Part, Parts
+from api.desk import Desk
+from shared.errors import JobError, StokerError, UnavailableError
+from shared.jobs import Endpoint, Job, Json, Priority, Status, Submission
+
+log = logging.getLogger(__name__)
+
+# The most jobs of one call that are in the queue at once: enough to fill sixteen usual GPUs.
+WINDOW = 4_096
+# The window is narrower where each job repeats something large, such as a schema.
+WINDOW_BYTES = 64 << 20
+WATCH_INTERVAL = 0.5
+
+Follow = Callable[[Job, Part], Awaitable[Job]]
+
+_CANCELLED = JobError.of(409, "cancelled", "The job was cancelled.")
+
+
+class JobFailedError(StokerError):
+    """A job has ended without an answer, after whatever retries it was due."""
+
+    def __init__(self, job: Job) -> None:
+        error = job.error or _CANCELLED
+        super().__init__(error.status, error.code, error.message)
+        self.error = error
+
+
+class Call:
+    def __init__(
+        self, desk: Desk, endpoint: Endpoint, body: Json, priority: Priority | None
+    ) -> None:
+        self.job_ids: list[str] = []
+        self.has_worker = True
+        self._desk = desk
+        self._endpoint = endpoint
+        self._parts = Parts(endpoint, body)
+        usual = Priority.NORMAL if self._parts.is_split else Priority.INTERACTIVE
+        self._priority = priority or usual
+        self._open: dict[str, Job] = {}  # oldest first
+        self._submitting: asyncio.Task[Job] | None = None
+
+    async def answer(self, follow: Follow) -> Json:
+        """The whole response. `follow` sees one job to its end, and returns it."""
+        answers: dict[int, Json] = {}
+        width = min(WINDOW, WINDOW_BYTES // (self._parts.repeated_bytes + 1) + 1)
+        window = asyncio.Semaphore(width)
+
+        async def collect(job: Job, part: Part) -> None:
+            job = await follow(job, part)
+            del self._open[job.id]
+            if job.output is None:
+                raise JobFailedError(job)
+            answers[part.offset] = job.output
+            window.release()
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for part in self._parts:
+                    await window.acquire()
+                    # Shielded, or a hang-up could leave a job behind whose id we never learn.
+                    self._submitting = asyncio.create_task(self._submit(part))
+                    tasks.create_task(collect(await asyncio.shield(self._submitting), part))
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return self._parts.join(sorted(answers.items()))
+
+    async def watch(self) -> NoReturn:
+        """Raises once there is no point in waiting any longer."""
+        patience = self._desk.settings.worker_wait
+        hopeful_at = time.monotonic()
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL)
+            if self._desk.is_out_of_grace:
+                raise StokerError(503, "api_stopping", "The API is stopping. Send it again.")
+            oldest = next(iter(self._open.values()), None)
+            try:
+                self.has_worker = not oldest or await self._has_worker(oldest)
+            except UnavailableError:
+                if time.monotonic() - hopeful_at >= patience:
+                    raise
+                continue
+            if self.has_worker:
+                hopeful_at = time.monotonic()
+            elif oldest and time.monotonic() - hopeful_at >= patience:
+                message = (
+                    f"No worker has been ready to serve `{oldest.model}` for {patience:g} s "
+                    "(--worker-wait). Start one, or check its engine, and try again."
+                )
+                raise StokerError(503, "no_worker", message)
+
+    async def aclose(self) -> None:
+        """Cancel the jobs that have not ended, and shorten the life of those that succeeded."""
+        if self._submitting:
+            await asyncio.gather(self._submitting, return_exceptions=True)
+        try:
+            await self._desk.release(self.job_ids)
+        except UnavailableError as error:
+            log.warning("The jobs of a call are left to end by themselves. %s", error)
+
+    async def _submit(self, part: Part) -> Job:
+        submission = Submission.model_construct(
+            input=part.body, endpoint=self._endpoint, priority=self._priority
+        )
+        job = await self._desk.submit(submission, attended=True)
+        self.job_ids.append(job.id)
+        self._open[job.id] = job
+        return job
+
+    async def _has_worker(self, job: Job) -> bool:
+        if await self._desk.models.is_served(job.model):
+            return True
+        # A worker that is draining takes nothing new, but still ends what it has.
+        return (await self._desk.store.jobs.get(job.id)).status is not Status.QUEUED

@@ -1,0 +1,104 @@
+"""Splits a long list of prompts or texts into jobs, and joins their answers again. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from pydantic_core import to_json
+
+from api.inputs import LIST_FIELDS
+from shared.jobs import Endpoint, Json
+
+# A list of more sequences is long. It is also the most that one of its parts holds.
+LONG_LIST = 32
+# A part is one prompt, or as many as generate this many tokens. Small parts spread evenly over
+# the fleet and leave room for chats. Larger ones only pay where each answer is very short.
+TOKENS_PER_PART = 64
+DEFAULT_MAX_TOKENS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    body: Json
+    offset: int  # what the indexes in its answer are short of those in the whole
+
+
+class Parts:
+    """The jobs that a request comes to: one, unless it holds a long list."""
+
+    def __init__(self, endpoint: Endpoint, body: Json) -> None:
+        self._endpoint = endpoint
+        self._body = body
+        self._n = (body.get("n") or 1) if endpoint is Endpoint.COMPLETIONS else 1
+        self._lists = self._long_lists()
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self._lists)
+
+    @property
+    def repeated_bytes(self) -> int:
+        """The size of what every part holds a copy of."""
+        return len(to_json(self._body | dict.fromkeys(self._lists))) if self._lists else 0
+
+    def __iter__(self) -> Iterator[Part]:
+        if not self._lists:
+            yield Part(self._body, 0)
+            return
+        size = self._part_size()
+        for start in range(0, max(map(len, self._lists.values())), size):
+            share = {field: whole[start : start + size] for field, whole in self._lists.items()}
+            yield Part(self._body | share, start * self._n)
+
+    def join(self, answers: Sequence[tuple[int, Json]]) -> Json:
+        """The response to the whole request, from each part's offset and response, in order."""
+        first = answers[0][1]
+        if not self._lists:
+            return first
+        field = next(each for each in ("choices", "results", "data") if each in first)
+        entries = [shifted(entry, offset) for offset, part in answers for entry in part[field]]
+        if self._endpoint is Endpoint.RERANK:
+            entries.sort(key=lambda entry: entry["relevance_score"], reverse=True)
+            entries = entries[: int(self._body.get("top_n") or len(entries))]
+        usage = reduce(_sum, (part.get("usage") for _, part in answers))
+        return first | {field: entries, "usage": usage}
+
+    def _long_lists(self) -> dict[str, list[Any]]:
+        """What is odd stays whole, so that vLLM judges it as it was sent."""
+        lists = {
+            field: value
+            for field in LIST_FIELDS.get(self._endpoint, ())
+            if isinstance(value := self._body.get(field), list) and len(value) > 1
+        }
+        lengths = set(map(len, lists.values()))
+        if len(lengths) != 1 or not isinstance(self._n, int) or self._body.get("prompt_embeds"):
+            return {}
+        if not all(map(_holds_prompts, lists.values())):
+            return {}
+        return lists if lengths.pop() * self._n > LONG_LIST else {}
+
+    def _part_size(self) -> int:
+        if self._endpoint is not Endpoint.COMPLETIONS:
+            return LONG_LIST
+        tokens = self._body.get("max_tokens", DEFAULT_MAX_TOKENS)
+        sequences = TOKENS_PER_PART // max(1, tokens) if isinstance(tokens, int) else 1
+        return max(1, min(sequences, LONG_LIST) // self._n)
+
+
+def shifted(entry: Json, offset: int) -> Json:
+    return entry | {"index": entry["index"] + offset} if offset else entry
+
+
+def _holds_prompts(items: list[Any]) -> bool:
+    """A list of numbers is one prompt, already tokenised."""
+    kinds = set(map(type, items))
+    return kinds <= {str, dict} or kinds == {list}
+
+
+def _sum(left: Any, right: Any) -> Any:
+    if isinstance(left, dict) and isinstance(right, dict):
+        return {field: _sum(left.get(field), right.get(field)) for field in left | right}
+    if isinstance(left, int) and isinstance(right, int):
+        return left + right
+    return right if left is None else left

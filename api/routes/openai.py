@@ -1,0 +1,61 @@
+"""The routes of vLLM's OpenAI server, answered through the queue."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import RootModel, TypeAdapter, ValidationError
+
+from api import openapi
+from api.body import read_body
+from api.calls.call import Call
+from api.calls.chunks import Chunks
+from api.calls.reply import StreamedReply, WholeReply
+from api.desk import TheDesk
+from shared.errors import invalid
+from shared.jobs import Endpoint, Json, Priority
+
+router = APIRouter(tags=["OpenAI"])
+
+PriorityHeader = Annotated[
+    Priority | None, Header(description="By default `interactive`, or `normal` for a long list.")
+]
+
+_OTHER_PATHS = {Endpoint.RERANK: ("/rerank", "/v2/rerank"), Endpoint.SCORE: ("/score",)}
+_BOOLEAN = TypeAdapter(bool)
+_Body = RootModel[Json]
+
+
+def _handler(endpoint: Endpoint) -> Callable[..., Awaitable[Response]]:
+    async def answer(
+        desk: TheDesk, request: Request, x_stoker_priority: PriorityHeader = None
+    ) -> Response:
+        """Answers as vLLM does. Hanging up cancels the job, which `X-Stoker-Job` names."""
+        body = await _read(request, desk.settings.max_body)
+        call = Call(desk, endpoint, body, x_stoker_priority)
+        if endpoint.has_choices and body.get("stream") is True:
+            return StreamedReply(desk, call, Chunks(body))
+        return WholeReply(desk, call)
+
+    return answer
+
+
+async def _read(request: Request, limit: int) -> Json:
+    if request.headers.get("content-type", "").partition(";")[0].lower() != "application/json":
+        raise invalid("Unsupported Media Type: send `Content-Type: application/json`.")
+    body = (await read_body(request, _Body, limit)).root
+    with suppress(ValidationError):  # vLLM takes 1 and "true" as well.
+        body["stream"] = _BOOLEAN.validate_python(body.get("stream"))
+    return body
+
+
+for _endpoint in Endpoint:
+    for _path in (_endpoint.value, *_OTHER_PATHS.get(_endpoint, ())):
+        router.post(
+            _path,
+            name=_endpoint.name.lower(),
+            include_in_schema=_path == _endpoint,
+            responses=openapi.call_replies(_endpoint),
+            openapi_extra=openapi.call_body(_endpoint),
+        )(_handler(_endpoint))

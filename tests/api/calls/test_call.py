@@ -1,0 +1,224 @@
+"""What the queue adds to a call: priority, hanging up, failures, long lists."""
+
+import asyncio
+import json
+
+import openai
+import pytest
+
+from bench.simulator import text
+from bench.simulator.faults import Fault
+from bench.simulator.scheduler import Shape
+from bench.simulator.server import MODEL, Simulator
+from cli.children import free_port
+from tests.driving import ENDLESS, Api, chat, chunks_of, running, until
+
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+either_way = pytest.mark.parametrize("stream", [False, True])
+
+
+async def job_of(api, reply):
+    return await api.get(f"/v1/jobs/{reply.headers['x-stoker-job']}")
+
+
+def said(chunks):
+    return "".join(each["delta"]["content"] for chunk in chunks for each in chunk["choices"])
+
+
+@either_way
+async def test_a_call_is_an_interactive_job_unless_its_header_says_otherwise(fleet, stream):
+    for headers, priority in [({}, "interactive"), ({"X-Stoker-Priority": "bulk"}, "bulk")]:
+        reply = await fleet.post(CHAT, json=chat(stream=stream), headers=headers)
+        job = (await job_of(fleet, reply)).json()
+        assert (job["priority"], job["text"]) == (priority, text.answer("Hello", 24))
+
+
+@either_way
+async def test_a_delivered_job_is_kept_only_as_long_as_its_events(stack, fleet, store, stream):
+    api = await Api.start(stack, keep_events=0)
+    reply = await api.post(CHAT, json=chat(stream=stream))
+    assert not stream or said(chunks_of(reply.text)) == text.answer("Hello", 24)
+
+    async def is_gone():
+        return not await store.connection.redis.keys(f"*{reply.headers['x-stoker-job']}*")
+
+    await until(is_gone)
+
+
+@either_way
+async def test_a_caller_that_hangs_up_cancels_its_job_queued_or_running(stack, api, engine, stream):
+    await stack.worker(engine.url, max_running=1)
+    body = chat(stream=stream, max_tokens=ENDLESS)
+    async with running(api.post(CHAT, json=body)):
+        await until(lambda: engine.scheduler.stats.running)
+        async with running(api.post(CHAT, json=body)):
+            await api.until_statuses("queued", "running")
+        await api.until_statuses("cancelled", "running")
+    await api.until_statuses("cancelled", "cancelled")
+    await until(lambda: not engine.scheduler.has_work)
+    assert len(engine.received) == 1
+
+
+async def test_bad_input_is_refused_in_the_words_of_the_route(fleet):
+    for path, body, status, cause in [
+        (CHAT, [], 400, "JSON object"),
+        (CHAT, chat(model="another", stream=True), 404, f"Known: {MODEL}"),
+        (CHAT, chat(stream="perhaps"), 400, "`stream` must"),
+        (CHAT, chat(n=257), 400, "at most 256"),
+        (COMPLETIONS, {"prompt": chat()["messages"]}, 400, "as `messages`"),
+        ("/v1/responses", {"input": "Hello", "stream": True}, 400, "unstreamed"),
+        ("/v1/embeddings", {"input": "Hello", "encoding_format": "bytes"}, 400, "base64"),
+    ]:
+        reply = await fleet.post(path, json=body)
+        assert (reply.status_code, cause in reply.json()["error"]["message"]) == (status, True)
+    assert (await fleet.post(CHAT, content=json.dumps(chat()))).status_code == 400
+    wrong = await fleet.post(CHAT, json=chat(), headers={"X-Stoker-Priority": "first"})
+    assert (wrong.status_code, wrong.json()["error"]["param"]) == (400, "x-stoker-priority")
+    await fleet.until_statuses()
+
+
+@either_way
+async def test_the_openai_package_does_not_repeat_what_was_retried(fleet, engine, stream):
+    engine.faults.requests = [Fault(kind="status", times=99)]
+    async with openai.AsyncOpenAI(base_url=f"{fleet.url}/v1", api_key="any") as client:
+        with pytest.raises(openai.InternalServerError, match="A simulated 500"):
+            await client.chat.completions.create(**chat(stream=stream))
+    assert len(engine.received) == 3
+
+
+@pytest.mark.parametrize("kind", ["abort", "error", "cut"])
+async def test_a_stream_is_retried_unseen_only_until_it_has_sent_something(fleet, engine, kind):
+    engine.faults.requests = [Fault(kind=kind, after_tokens=0)]
+    reply = await fleet.post(CHAT, json=chat(stream=True))
+    assert said(chunks_of(reply.text)) == text.answer("Hello", 24)
+
+    engine.faults.requests = [Fault(kind=kind, after_tokens=3)]
+    *chunks, last = chunks_of((await fleet.post(CHAT, json=chat(stream=True))).text)
+    assert (said(chunks), last["error"]["code"]) == (text.answer("Hello", 3), "engine_error")
+    await fleet.until_statuses("cancelled", "succeeded")
+
+
+async def test_a_call_whose_job_is_cancelled_by_another_is_told(fleet):
+    async with running(fleet.post(CHAT, json=chat(max_tokens=ENDLESS))) as call:
+        (job,) = await fleet.until_statuses("running")
+        await fleet.cancel(job)
+        reply = await call
+    assert (reply.json()["error"]["code"], reply.headers["x-should-retry"]) == (
+        "cancelled",
+        "false",
+    )
+
+
+@pytest.mark.parametrize(("stream", "wait"), [(False, 1), (True, 12)])
+async def test_a_model_with_no_worker_gets_a_503_even_past_a_keep_alive(stack, redis, stream, wait):
+    api = await Api.start(stack, worker_wait=wait)
+    reply = await api.post(CHAT, json=chat(stream=stream))
+    assert (reply.status_code, "retry-after" in reply.headers) == (503, True)
+    assert f"serve `{MODEL}` for {wait} s" in reply.json()["error"]["message"]
+    await api.until_statuses("cancelled")
+
+
+async def test_a_worker_that_comes_in_time_answers_and_one_that_drains_ends(stack, redis, engine):
+    api = await Api.start(stack, worker_wait=60)
+    async with running(api.post(CHAT, json=chat())) as call:
+        await api.until_statuses("queued")
+        worker = await stack.worker(engine.url, grace=600)
+        assert (await call).status_code == 200
+
+    hasty = await Api.start(stack, worker_wait=0)
+    engine.faults.hung = True
+    async with running(hasty.post(CHAT, json=chat())) as call:
+        await api.until_statuses("running", "succeeded")
+        worker.process.terminate()
+        await api.until_workers(1, "draining")
+        assert (await hasty.post(CHAT, json=chat())).status_code == 503
+        engine.faults.hung = False
+        assert (await call).status_code == 200
+
+
+@either_way
+async def test_a_stopping_api_lets_calls_end_within_its_grace(stack, fleet, engine, stream):
+    engine.faults.hung = True
+    patient, hasty = await Api.start(stack, grace=600), await Api.start(stack, grace=0)
+    async with (
+        running(patient.post(CHAT, json=chat(stream=stream))) as answered,
+        running(hasty.post(CHAT, json=chat(stream=stream))) as cut_short,
+    ):
+        await fleet.until_statuses("running", "running")
+        patient.child.process.terminate()
+        hasty.child.process.terminate()
+        assert "api_stopping" in (await cut_short).text
+        assert await hasty.child.exited() == 0
+        engine.faults.hung = False
+        assert (await job_of(fleet, await answered)).json()["status"] == "succeeded"
+        assert "error" not in (await answered).text
+    assert await patient.child.exited() == 0
+
+
+@either_way
+async def test_a_call_rides_out_a_restart_of_redis(stack, redis, fleet, engine, stream):
+    engine.faults.hung = True
+    async with running(fleet.post(CHAT, json=chat(stream=stream))) as call:
+        await until(lambda: engine.scheduler.has_work)
+        await redis.stop()
+        engine.faults.hung = False
+        await stack.redis()
+        reply = await call
+    whole = (
+        said(chunks_of(reply.text)) if stream else reply.json()["choices"][0]["message"]["content"]
+    )
+    assert whole == text.answer("Hello", 24)
+
+
+async def test_a_long_list_fills_two_engines_lets_a_chat_by_and_comes_back_in_order(stack, api):
+    engines = [Simulator(Shape(slots=32, step_seconds=0.005)) for _ in range(2)]
+    for engine in engines:
+        await stack.worker(await stack.enter_async_context(engine.serving(free_port())))
+    await api.until_workers(2)
+    prompts = [f"Prompt {number}" for number in range(2_000)]
+    async with running(api.post(COMPLETIONS, json={"prompt": prompts, "max_tokens": 40})) as call:
+        for engine in engines:
+            await until(lambda engine=engine: engine.scheduler.stats.running == 32)
+        assert (await api.post(CHAT, json=chat(max_tokens=1))).status_code == 200
+        assert (await api.status())["models"][0]["queued"]["normal"] > 0
+        reply = await call
+    assert [(each["index"], each["text"]) for each in reply.json()["choices"]] == [
+        (index, text.answer(prompt, 40)) for index, prompt in enumerate(prompts)
+    ]
+    assert reply.json()["usage"]["completion_tokens"] == 2_000 * 40
+
+
+async def test_hanging_up_on_a_long_list_cancels_all_of_it(fleet, engine):
+    body = {"prompt": ["Hello"] * 20_000, "max_tokens": ENDLESS}
+    async with running(fleet.post(COMPLETIONS, json=body)):
+        await until(lambda: engine.scheduler.stats.running == 256)
+
+    async def is_empty():
+        (model,) = (await fleet.status())["models"]
+        return not (model["running"] or model["queued"]["normal"] or engine.scheduler.has_work)
+
+    await until(is_empty)
+    assert (await fleet.get("/v1/jobs?status=succeeded")).json()["data"] == []
+
+
+async def test_a_page_may_call_only_from_an_origin_that_is_set(stack, fleet):
+    api = await Api.start(stack, cors_origin=["https://chat.example.com/"])
+
+    async def allowed(api, origin):
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        return (await api.options(CHAT, headers=headers)).headers.get("access-control-allow-origin")
+
+    assert await allowed(api, "https://chat.example.com") == "https://chat.example.com"
+    assert await allowed(api, "https://example.com") is None
+    assert await allowed(fleet, "https://chat.example.com") is None
+    reply = await api.post(CHAT, json=chat(), headers={"Origin": "https://chat.example.com"})
+    assert "X-Stoker-Job" in reply.headers["access-control-expose-headers"]
+
+
+async def test_many_streams_at_once_each_get_their_own_text(fleet):
+    replies = await asyncio.gather(
+        *(fleet.post(CHAT, json=chat(f"Chat {number}", stream=True)) for number in range(50))
+    )
+    assert [said(chunks_of(reply.text)) for reply in replies] == [
+        text.answer(f"Chat {number}", 24) for number in range(50)
+    ]

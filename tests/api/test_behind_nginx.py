@@ -1,0 +1,97 @@
+"""A real nginx with nothing set but `proxy_pass`, and a shorter read timeout to spare the wait."""
+
+import os
+import shutil
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from bench.simulator import text
+from cli.children import Child, free_port
+from tests.driving import ENDLESS, Api, chat, running, until
+
+CHAT = "/v1/chat/completions"
+CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{}}
+http {{
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port};
+        location /llm/ {{
+            proxy_pass {api}/;
+            proxy_read_timeout 18s;
+        }}
+    }}
+}}
+"""
+
+
+@pytest.fixture
+async def proxied(stack, redis, engine, tmp_path):
+    await stack.worker(engine.url, max_running=1)
+    _, url = await stack.api(root_path="/llm")
+    port, folder = free_port(), tmp_path / "nginx"
+    folder.mkdir()
+    (folder / "nginx.conf").write_text(CONFIG.format(port=port, api=url))
+    nginx = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
+    command = [nginx, "-p", folder, "-c", "nginx.conf", "-g", "error_log stderr;"]
+    server = await stack.enter_async_context(Child("nginx", command, log=folder / "log"))
+    api = await stack.enter_async_context(Api(f"http://127.0.0.1:{port}/llm"))
+
+    async def answers():
+        server.check()
+        with suppress(httpx.ConnectError):
+            return await api.get("/health")
+
+    await until(answers)
+    await api.until_workers(1)
+    return api
+
+
+async def next_line(lines):
+    return await anext(line async for line in lines if line)
+
+
+async def test_streams_stay_open_past_the_read_timeout_and_are_not_buffered(proxied, engine):
+    blocker = await proxied.submit(chat(max_tokens=ENDLESS))
+    await proxied.until_status(blocker, "running")
+    job = await proxied.submit(chat())
+    async with (
+        proxied.stream("GET", f"/v1/jobs/{job['id']}/events") as events,
+        proxied.stream("POST", CHAT, json=chat(stream=True, max_tokens=ENDLESS)) as call,
+    ):
+        event_lines, call_lines = events.aiter_lines(), call.aiter_lines()
+        assert await next_line(event_lines) == await next_line(call_lines) == ": keep-alive"
+        assert await next_line(event_lines) == ": keep-alive"
+        assert [await next_line(call_lines) for _ in range(2)] == [":", ": keep-alive"]
+
+        await proxied.cancel(blocker)
+        await until(lambda: engine.scheduler.stats.generation_tokens and len(engine.received) == 2)
+        # A buffer would hold on to these few bytes for as long as the answer goes on.
+        assert await next_line(call_lines) == ":"
+        assert '"role":"assistant"' in await next_line(call_lines)
+    assert (await proxied.ended(job))["text"] == text.answer("Hello", 24)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_hanging_up_frees_the_slot_queued_or_running(proxied, engine, stream):
+    body = chat(stream=stream, max_tokens=ENDLESS)
+    async with running(proxied.post(CHAT, json=body)):
+        await until(lambda: engine.scheduler.stats.running)
+        async with running(proxied.post(CHAT, json=body)):
+            await proxied.until_statuses("queued", "running")
+        await proxied.until_statuses("cancelled", "running")
+    await until(lambda: not engine.scheduler.has_work)
+
+
+async def test_links_carry_the_prefix(proxied):
+    reply = await proxied.post("/v1/jobs", json={"input": chat()})
+    assert reply.headers["location"] == f"/llm/v1/jobs/{reply.json()['id']}"
+    assert "'/llm/openapi.json'" in (await proxied.get("/docs")).text
+    assert (await proxied.get("/openapi.json")).json()["servers"] == [{"url": "/llm"}]
