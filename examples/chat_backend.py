@@ -1,0 +1,76 @@
+"""A chat back end that prepares a message, and relays the answer to its page as NDJSON.
+
+    uvicorn --app-dir examples chat_backend:app    # Then open http://127.0.0.1:8000
+
+When the page leaves, FastAPI cancels `relay`. That closes the call, and Stoker frees its slot.
+"""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+from fastapi import FastAPI, Request
+from fastapi.responses import FileResponse, StreamingResponse
+from pydantic import BaseModel
+
+STOKER_URL = os.environ.get("STOKER_URL", "http://127.0.0.1:8080")
+
+
+@asynccontextmanager
+async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, aiohttp.ClientSession]]:
+    # By default, chat number 101 would wait for a connection, and five minutes would end any.
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(sock_read=60)
+    ) as http:
+        yield {"http": http}
+
+
+app = FastAPI(lifespan=lifespan)
+
+
+class Question(BaseModel):
+    message: str
+    max_tokens: int = 500
+
+
+@app.get("/")
+async def page() -> FileResponse:
+    return FileResponse(Path(__file__).with_suffix(".html"))
+
+
+@app.post("/chat")
+async def chat(question: Question, request: Request) -> StreamingResponse:
+    lines = (json.dumps(each) + "\n" async for each in relay(request.state.http, question))
+    headers = {"X-Accel-Buffering": "no"}
+    return StreamingResponse(lines, media_type="application/x-ndjson", headers=headers)
+
+
+def prepare(message: str) -> list[dict[str, str]]:
+    """The place for your own retrieval, history and filters. Await whatever is slow."""
+    return [
+        {"role": "system", "content": "Answer briefly."},
+        {"role": "user", "content": message.strip()},
+    ]
+
+
+async def relay(http: aiohttp.ClientSession, question: Question) -> AsyncIterator[dict[str, str]]:
+    body = {"messages": prepare(question.message), "max_tokens": question.max_tokens}
+    url = f"{STOKER_URL}/v1/chat/completions"
+    try:
+        async with http.post(url, json={**body, "stream": True}) as reply:
+            if not reply.ok:
+                yield {"error": (await reply.json())["error"]["message"]}
+                return
+            async for line in reply.content:
+                if not line.startswith(b"data: {"):
+                    continue  # A keep-alive, or [DONE].
+                match json.loads(line.removeprefix(b"data: ")):
+                    case {"error": {"message": message}}:
+                        yield {"error": message}
+                    case {"choices": [{"delta": {"content": text}}]} if text:
+                        yield {"text": text}
+    except aiohttp.ClientError:
+        yield {"error": "The model cannot be reached."}

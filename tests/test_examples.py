@@ -1,0 +1,100 @@
+import asyncio
+import json
+import os
+import shutil
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from bench.contenders import session
+from bench.simulator import text
+from tests.driving import ENDLESS, run, until
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+expect.set_options(timeout=100_000)
+
+
+@pytest.fixture
+async def page():
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield await browser.new_page()
+        await browser.close()
+
+
+def pointed_at(api):
+    return os.environ | {"STOKER_URL": api.url, "no_proxy": "*"}
+
+
+async def ask(page, message):
+    await page.get_by_label("Message").fill(message)
+    await page.get_by_role("button", name="Ask").click()
+
+
+async def until_shown(page, answer):
+    async def is_shown():
+        return await page.locator("#answer").text_content() == answer
+
+    await until(is_shown)
+
+
+async def test_curl_submits_and_polls(fleet):
+    ran = await run(EXAMPLES / "submit_and_poll.sh", env=pointed_at(fleet))
+    assert (ran.status, json.loads(ran.out)["text"]) == (0, text.answer("Name three rivers.", 50))
+
+
+async def test_the_openai_package_runs_many_chats(fleet):
+    ran = await run(sys.executable, EXAMPLES / "many_chats.py", "120", env=pointed_at(fleet))
+    assert sorted(ran.out.splitlines()) == sorted(
+        f"{number}: {text.answer(f'Say one thing about the number {number}.', 30)!r}"
+        for number in range(120)
+    )
+
+
+async def test_the_back_end_relays_to_its_page_and_aborts_when_that_leaves(
+    stack, fleet, engine, page
+):
+    await page.goto(await stack.chat_backend(fleet.url))
+    await ask(page, " Hello ")
+    await until_shown(page, text.answer("Hello", 500))
+
+    await ask(page, "Again")
+    await until(lambda: engine.scheduler.stats.running)
+    engine.faults.hung = True
+    await page.close()
+    await fleet.until_statuses("cancelled", "succeeded")
+
+
+async def test_the_back_end_starts_a_new_chat_while_a_hundred_stream(stack, fleet, engine):
+    url = await stack.chat_backend(fleet.url) + "/chat"
+    async with session() as http, AsyncExitStack() as replies:
+
+        async def first_text(message, **fields):
+            post = http.post(url, json={"message": message, **fields}, read_bufsize=2**24)
+            return json.loads(await (await replies.enter_async_context(post)).content.readline())
+
+        await asyncio.gather(*(first_text("Hello", max_tokens=ENDLESS) for _ in range(100)))
+        assert await first_text("Me too") == {"text": text.answer("Me too", 1)}
+        assert engine.scheduler.stats.running >= 100
+        assert "max_model_len" in (await first_text("Hello", max_tokens=10**7))["error"]
+    await until(lambda: not engine.scheduler.has_work)
+
+
+async def test_the_socket_page_resumes_after_a_reload(fleet, engine, page):
+    await page.goto(f"{(EXAMPLES / 'resume.html').as_uri()}?api={fleet.url.replace('http', 'ws')}")
+    state, answer = page.get_by_role("status"), page.locator("#answer")
+    await expect(state).to_have_text("connected")
+    await ask(page, "Hello")
+    await until(lambda: engine.scheduler.stats.generation_tokens >= 10)
+    engine.faults.hung = True
+    so_far = text.answer("Hello", engine.scheduler.stats.generation_tokens)
+    await until_shown(page, so_far)
+    await page.reload()
+    await until_shown(page, so_far)
+    engine.faults.hung = False
+    await expect(state).to_have_text("succeeded")
+    assert (await answer.text_content(), len(engine.received)) == (text.answer("Hello", 500), 1)
