@@ -10,19 +10,23 @@ from pathlib import Path
 
 import uvloop
 
-from bench import backlogs, chats
+from bench import backlogs, calls, chats
 from bench.figures import Figure
 from bench.stack import Stack
 
 Benchmark = Callable[[Stack], Awaitable[list[Figure]]]
 
-SIMULATED: dict[str, Benchmark] = {
+BENCHMARKS: dict[str, Benchmark] = {
     **{f"slots-{count}": partial(backlogs.slots, count=count) for count in backlogs.JOBS_BY_SLOTS},
     "short-answers": backlogs.short_answers,
     "embeddings": backlogs.embeddings,
     "eight-engines": backlogs.eight_engines,
     "crowd": chats.crowd,
     "idle": chats.idle,
+    "long-list": calls.long_list,
+    "back-end": calls.back_end,
+    "hang-up": calls.hang_up,
+    "bench-serve": calls.bench_serve,
 }
 
 
@@ -40,19 +44,19 @@ async def _run(benchmarks: list[Benchmark]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(SIMULATED)}, vllm; all by default")
-    parser.add_argument("--prompts", type=Path, help="GSM8K's test.jsonl, for the one on real vLLM")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}, gsm8k; or all")
+    parser.add_argument("--prompts", type=Path, help="GSM8K's test.jsonl, for gsm8k")
     options = parser.parse_args()
 
-    known = dict(SIMULATED)
+    known = dict(BENCHMARKS)
     if options.prompts:
         try:
             questions = backlogs.read_questions(options.prompts)
         except (OSError, ValueError) as error:
             parser.error(f"--prompts: {error}")
-        known["vllm"] = partial(backlogs.real_vllm, questions=questions)
+        known["gsm8k"] = partial(backlogs.real_vllm, questions=questions)
     elif not options.names:
-        print("Real vLLM is left out. For it, give PROMPTS=path/to/GSM8K/test.jsonl.\n")
+        print("GSM8K is left out. For it, give PROMPTS=path/to/GSM8K/test.jsonl.\n")
     if unknown := set(options.names) - set(known):
         parser.error(f"cannot run {', '.join(sorted(unknown))}; see --help")
 

@@ -69,12 +69,18 @@ async def embeddings(stack: Stack) -> list[Figure]:
 async def eight_engines(stack: Stack) -> list[Figure]:
     name = "Simulated, 8 engines of 256 slots"
     stoker, flood = await _compare(stack, ONE_OF_EIGHT, _chats(12_000, range(100, 301)), engines=8)
-    by_engine = zip(*(loads for _, loads in stoker.samples), strict=True)
-    emptiest = min(percentile((load.running for load in loads), 0.5) for loads in by_engine)
+    # Not 256 even in a flood, since the gauge is read after a step's endings have left.
+    ours, theirs = _emptiest(stoker), _emptiest(flood)
+    running = f"{name}: running in the emptiest, median"
     return [
-        Figure(f"{name}: running in the emptiest, median", f"{emptiest}", "256", emptiest == 256),
+        Figure(running, f"{ours}", f"a flood's {theirs}", ours >= theirs),
         _throughput(name, stoker, flood, 0.9),
     ]
+
+
+def _emptiest(run: Run) -> float:
+    by_engine = zip(*(loads for _, loads in run.samples), strict=True)
+    return min(percentile((load.running for load in loads), 0.5) for loads in by_engine)
 
 
 async def _compare(
@@ -87,8 +93,7 @@ async def _compare(
 
 def _throughput(name: str, stoker: Run, flood: Run, target: float) -> Figure:
     ours, theirs = stoker.tokens_per_second, flood.tokens_per_second
-    measured = f"{ours / theirs:.1%} ({ours:,.1f} of {theirs:,.1f} tokens/s)"
-    return Figure(f"{name}: share of a flood", measured, f"{target:.0%}", ours >= theirs * target)
+    return Figure.share(f"{name}: share of a flood", ours, theirs, target)
 
 
 def _chats(count: int, lengths: range) -> list[Json]:

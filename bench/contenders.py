@@ -25,6 +25,7 @@ class Run:
     started: float = 0.0
     ended: float = 0.0
     usages: list[Json] = field(default_factory=list)
+    # Each engine's load, for as long as there was a backlog.
     samples: list[tuple[float, list[Load]]] = field(default_factory=list)
 
     @property
@@ -52,6 +53,13 @@ async def call(http: aiohttp.ClientSession, url: str, body: Json | None = None) 
     return answer
 
 
+async def load_of(http: aiohttp.ClientSession, engine: str) -> Load:
+    async with http.get(f"{engine}/metrics") as reply:
+        if load := read_load(await reply.read()):
+            return load
+    raise RuntimeError(f"{engine} publishes no load.")
+
+
 async def flood(engines: Sequence[str], bodies: Sequence[Json], sample_every: float) -> Run:
     """Every request at once, dealt evenly over the engines."""
     async with session() as http, _sampled(engines, sample_every) as run:
@@ -63,6 +71,7 @@ async def flood(engines: Sequence[str], bodies: Sequence[Json], sample_every: fl
             await asyncio.sleep(0)  # So that the first is on its way before the last is made.
         run.usages = [answer["usage"] for answer in await asyncio.gather(*answers)]
         run.ended = time.time()
+    run.samples = [each for each in run.samples if all(load.waiting for load in each[1])]
     return run
 
 
@@ -105,16 +114,10 @@ def _has_work(status: Json) -> bool:
 async def _sampled(engines: Sequence[str], interval: float) -> AsyncIterator[Run]:
     run = Run()
 
-    async def read(http: aiohttp.ClientSession, engine: str) -> Load:
-        async with http.get(f"{engine}/metrics") as reply:
-            if load := read_load(await reply.read()):
-                return load
-        raise RuntimeError(f"{engine} publishes no load.")
-
     async def sample() -> None:
         async with session() as http:
             while True:
-                loads = await asyncio.gather(*(read(http, engine) for engine in engines))
+                loads = await asyncio.gather(*(load_of(http, engine) for engine in engines))
                 run.samples.append((time.time(), loads))
                 await asyncio.sleep(interval)
 
