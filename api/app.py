@@ -7,6 +7,7 @@ from fastapi.middleware.cors import CORSMiddleware
 
 from api import errors, openapi
 from api.desk import Desk
+from api.origins import OriginGuard
 from api.routes import events, jobs, openai, socket, status
 
 
@@ -28,6 +29,7 @@ def create_app(desk: Desk) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Location", "Retry-After", "X-Should-Retry", "X-Stoker-Job"],
         )
+    app.add_middleware(OriginGuard, allowed=origins)
     app.state.desk = desk
     errors.install(app)
     for routes in (jobs, events, openai, socket, status):

@@ -23,8 +23,8 @@ from shared.store.jobs import Idempotency, NewJob
 
 # Proxies commonly cut a request that has been silent for a minute.
 MAX_WAIT = 60.0
-# Seconds for which the events of an attended job wait for a caller that reads slowly.
-UNREAD_EVENTS = 600.0
+# Seconds for which an attended job and its events wait, at least, for a caller that reads slowly.
+UNREAD = 600.0
 
 
 class Desk:
@@ -55,6 +55,7 @@ class Desk:
             inputs.check_messages(endpoint, body)
         size = inputs.size_of(endpoint, body)
         model = await self.models.resolve(body.get("model"))
+        at_least = UNREAD if attended else 0
         job = NewJob(
             request=inputs.as_request(endpoint, body, model),
             model=model,
@@ -63,8 +64,8 @@ class Desk:
             timeout=submission.timeout,
             expires_in=submission.expires_in,
             metadata=submission.metadata,
-            keep_job=self.settings.keep_jobs,
-            keep_events=max(self.settings.keep_events, UNREAD_EVENTS if attended else 0),
+            keep_job=max(self.settings.keep_jobs, at_least),
+            keep_events=max(self.settings.keep_events, at_least),
             idempotency=(
                 Idempotency(idempotency_key, _fingerprint(submission)) if idempotency_key else None
             ),
@@ -79,8 +80,9 @@ class Desk:
     async def ending(self, attended_job: Job) -> Job:
         return await self.store.events.ending(attended_job, stay=True)
 
-    async def release(self, attended_ids: Sequence[str]) -> None:
-        await self.store.jobs.release(attended_ids, self.settings.keep_events)
+    async def release(self, attended_ids: Sequence[str], named: str) -> None:
+        keeps = self.settings.keep_jobs, self.settings.keep_events
+        await self.store.jobs.release(attended_ids, named, *keeps)
 
     async def wait(self, job: Job, seconds: float) -> Job:
         """The job as soon as it ends, or as it stands after `seconds`."""

@@ -32,14 +32,15 @@ def as_stoker_error(failure: Exception) -> StokerError:
     return StokerError(500, "internal_error", "Stoker failed on this request. See the API's log.")
 
 
-def as_response(status: int, error: Json) -> Response:
+def as_response(failure: StokerError, reworded: Json | None = None) -> Response:
+    status, error = failure.error.status, failure.error.model_dump(exclude={"status"})
     headers = {"Retry-After": "1"} if status == 503 else {}
-    return Response(to_json({"error": error}), status, headers, media_type="application/json")
+    body = to_json({"error": reworded or error})
+    return Response(body, status, headers, media_type="application/json")
 
 
 async def _reply(request: Request, failure: Exception) -> Response:
-    error = as_stoker_error(failure).error
-    response = as_response(error.status, error.model_dump(exclude={"status"}))
+    response = as_response(as_stoker_error(failure))
     if isinstance(failure, HTTPException):
         response.headers.update(failure.headers or {})
     return response

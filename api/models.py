@@ -61,7 +61,9 @@ class Models:
         known = await self.known()
         # While none is known any name will do, so that work can queue before the first GPU is up.
         if known and model not in known:
-            message = f"The model `{model}` does not exist. Known: {', '.join(sorted(known))}."
+            message = (
+                f"The model `{model}` does not exist. Valid aliases: {', '.join(sorted(known))}."
+            )
             raise StokerError(404, "model_not_found", message, "input.model")
         return model
 

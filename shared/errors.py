@@ -41,6 +41,12 @@ class UnavailableError(StokerError):
         super().__init__(503, code, message)
 
 
+class OutOfMemoryError(UnavailableError):
+    def __init__(self) -> None:
+        message = "Redis is nearly full. Delete ended jobs, or raise its maxmemory, and try again."
+        super().__init__(message, "redis_full")
+
+
 class FatalError(Exception):
     """Stops a command. Its message is the one line that the user sees."""
 

@@ -36,6 +36,11 @@ class WorkerState(StrEnum):
     READY = "ready"
     DRAINING = "draining"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "WorkerState":
+        """In a rolling upgrade, a newer worker may report a state of its own."""
+        return cls.WAITING
+
 
 class Speed(BaseModel):
     tokens_per_second: float

@@ -121,7 +121,7 @@ class FeedingSettings(_Service):
     """What `stoker worker` and `stoker up` share."""
 
     max_running: int | None = Field(
-        default=None, ge=1, title="N", description="Never have more sequences in the engine."
+        default=None, ge=1, title="N", description="Claim no more once this many sequences run."
     )
     grace: Seconds = Field(
         default=GRACE, title="SECONDS", description="How long jobs may finish after SIGTERM."

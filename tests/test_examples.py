@@ -7,10 +7,13 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright, expect
 
 from bench.contenders import session
 from bench.simulator import text
+from cli.children import free_port
 from tests.driving import ENDLESS, run, until
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -84,8 +87,12 @@ async def test_the_back_end_starts_a_new_chat_while_a_hundred_stream(stack, flee
     await until(lambda: not engine.scheduler.has_work)
 
 
-async def test_the_socket_page_resumes_after_a_reload(fleet, engine, page):
-    await page.goto(f"{(EXAMPLES / 'resume.html').as_uri()}?api={fleet.url.replace('http', 'ws')}")
+async def test_the_socket_page_resumes_after_a_reload(stack, fleet, engine, page):
+    port, files = free_port(), web.Application()
+    files.router.add_static("/", EXAMPLES)
+    await stack.enter_async_context(TestServer(files, port=port))
+    _, api = await stack.api(cors_origin=[f"http://127.0.0.1:{port}"])
+    await page.goto(f"http://127.0.0.1:{port}/resume.html?api={api.replace('http', 'ws')}")
     state, answer = page.get_by_role("status"), page.locator("#answer")
     await expect(state).to_have_text("connected")
     await ask(page, "Hello")

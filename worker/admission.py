@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from shared.jobs import Priority, Room, Size
 from worker.engine.load import Load
-from worker.limit import REFILL, UNSEEN, Limit
+from worker.limit import REFILL, UNSEEN, Limit, widest_margin
 from worker.rate import Rate
 from worker.sampling import SLOW, Sampling
 
@@ -64,33 +64,26 @@ class Admission:
     def room(self, now: float) -> Room:
         if now < self._paused_until:
             return Room(0, 0, 0)
-        sequences = other_sequences = self.limit - self.in_flight
-        if now - self._interactive_at < INTERACTIVE_MEMORY and (ceiling := self._ceiling(now)):
-            other_sequences = min(sequences, _less_headroom(ceiling) - self.in_flight)
-        if self._load is None:
-            return Room(sequences, other_sequences, 2**31)
-        sequences += self._in_headroom(now)  # Such work gives way to a chat.
-        if self._max_running:
-            sequences = min(sequences, self._max_running - self.in_flight)
-        ahead = min(now - self._sampling.changed_at, SLOW) + 2 * REFILL
-        budget = PREFILL_BUDGET + int(self._prefill.per_second(now) * ahead)
-        return Room(sequences, other_sequences, budget - self._unprefilled)
+        return Room(self._room_for_chats(now), self._room_for_others(now), self._prefill_room(now))
 
     def in_the_way(self, can_restart: Callable[[str], bool], now: float) -> list[str]:
         """The jobs to hand back, so that the interactive one just started has a slot at once.
 
-        Only other work that stands in the headroom gives way, newest first. Most of it is still
-        waiting inside the engine, and so loses nothing.
+        Only the other work that stands in the headroom gives way, which is the newest. Most of it
+        is still waiting inside the engine, and so loses nothing.
         """
         spare = self._in_headroom(now)
         excess = self.in_flight - (self._limit.ceiling(now) or self.in_flight)
         keys = []
         for key, held in reversed(self._held.items()):
-            if excess <= 0 or spare <= 0:
+            if held.interactive:
+                continue
+            spare -= held.sequences
+            if excess <= 0 or spare < 0:
                 break
-            if not held.interactive and held.sequences <= spare and can_restart(key):
+            if can_restart(key):
                 keys.append(key)
-                excess, spare = excess - held.sequences, spare - held.sequences
+                excess -= held.sequences
         return keys
 
     def start(self, key: str, priority: Priority, size: Size, now: float) -> None:
@@ -135,9 +128,24 @@ class Admission:
         self._note_prefilled(self.in_flight - load.running)
         self._limit.update(load, self.in_flight, endings, now)
 
-    def _ceiling(self, now: float) -> int | None:
-        found = self._limit.ceiling(now)
-        return min(found or self._max_running, self._max_running) if self._max_running else found
+    def _room_for_chats(self, now: float) -> int:
+        room = self.limit - self.in_flight + self._in_headroom(now)
+        if self._load and not self._interactive:
+            room = max(1, room)  # However far the limit has fallen below the work in flight.
+        return min(room, self._max_running - self.in_flight) if self._max_running else room
+
+    def _room_for_others(self, now: float) -> int:
+        most = self.limit
+        ceilings = [each for each in (self._limit.ceiling(now), self._max_running) if each]
+        if ceilings and now - self._interactive_at < INTERACTIVE_MEMORY:
+            most = min(most, _less_headroom(min(ceilings)))
+        return most - self.in_flight
+
+    def _prefill_room(self, now: float) -> int:
+        if self._load is None:
+            return 2**31
+        ahead = min(now - self._sampling.changed_at, SLOW) + 2 * REFILL
+        return PREFILL_BUDGET + int(self._prefill.per_second(now) * ahead) - self._unprefilled
 
     def _count(self, held: _Held, sequences: int) -> None:
         self.in_flight += sequences
@@ -147,8 +155,11 @@ class Admission:
     def _in_headroom(self, now: float) -> int:
         """Sequences of other work beyond what it may have while chats are about."""
         ceiling = self._limit.ceiling(now)
-        others = self.in_flight - self._interactive
-        return max(0, others - _less_headroom(ceiling)) if ceiling else 0
+        # On an engine that others fill too, a slot that we freed would go to one of theirs.
+        if not ceiling or self._limit.is_shared:
+            return 0
+        others = min(self.in_flight - self._interactive, ceiling + int(widest_margin(ceiling)))
+        return max(0, others - _less_headroom(ceiling))
 
     def _is_seeking(self, now: float) -> bool:
         """Whether only a sample can make more room, and it is likely to."""
@@ -156,7 +167,7 @@ class Admission:
             return False
         if self._load.waiting and self._limit.ceiling(now):
             return False
-        blocked = self.in_flight >= self.limit or self.room(now).other_prompt_tokens <= 0
+        blocked = self.in_flight >= self.limit or self._prefill_room(now) <= 0
         # With brief jobs nothing may ever be seen waiting, and that is no reason to keep looking.
         brief = self._endings_per_second(now) * UNSEEN > self.in_flight / 2
         return blocked and (self._limit.rising or not brief)

@@ -31,6 +31,7 @@ class Limit:
     def __init__(self) -> None:
         self.value = FIRST_LIMIT
         self.rising = True
+        self.is_shared = False
         self._probe: float = MAX_SMALL_MARGIN
         self._previous = Load(running=0, waiting=0)
         self._ceiling = 0
@@ -39,7 +40,8 @@ class Limit:
     def update(self, load: Load, in_flight: int, endings_per_second: float, now: float) -> None:
         """Take in a sample that differs from the one before."""
         served = min(in_flight - load.waiting, load.running + endings_per_second * UNSEEN)
-        widest = max(MAX_SMALL_MARGIN, min(served, load.running) * MAX_MARGIN_SHARE)
+        widest = widest_margin(min(served, load.running))
+        self.is_shared = load.running + load.waiting > in_flight + MIN_MARGIN
         # A burst also waits for a step or two, to be prefilled, but then the batch grows.
         at_ceiling = (
             load.waiting > 0
@@ -48,9 +50,10 @@ class Limit:
         )
         if at_ceiling:
             self._probe = max(self._probe / 2, MIN_MARGIN)
-            self._ceiling, self._ceiling_at = round(served), now
+            self._ceiling, self._ceiling_at = max(1, round(served)), now
         elif not load.waiting and load.running >= (self.ceiling(now) or 0):
             self._probe = min(self._probe * 2, widest)
+        self._ceiling = max(self._ceiling, int(min(served, load.running)))
 
         limit = int(served + max(self._probe, MIN_MARGIN + endings_per_second * REFILL))
         # Where nothing waits, a low count says that there is little work, not little room.
@@ -64,3 +67,7 @@ class Limit:
     def ceiling(self, now: float) -> int | None:
         """What the engine served when it was last seen full, if that was lately."""
         return self._ceiling if now - self._ceiling_at < CEILING_MEMORY else None
+
+
+def widest_margin(batch: float) -> float:
+    return max(MAX_SMALL_MARGIN, batch * MAX_MARGIN_SHARE)

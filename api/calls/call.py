@@ -1,17 +1,15 @@
 """The jobs behind one call: submitted, waited for, and let go when the caller is gone."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from api.calls.parts import Part, Parts
 from api.desk import Desk
 from shared.errors import JobError, StokerError, UnavailableError
 from shared.jobs import Endpoint, Job, Json, Priority, Status, Submission
-
-log = logging.getLogger(__name__)
 
 # The most jobs of one call that are in the queue at once: enough to fill sixteen usual GPUs.
 WINDOW = 4_096
@@ -37,7 +35,7 @@ class Call:
     def __init__(
         self, desk: Desk, endpoint: Endpoint, body: Json, priority: Priority | None
     ) -> None:
-        self.job_ids: list[str] = []
+        self.job_id = ""  # of the first job, which the caller is told
         self.has_worker = True
         self._desk = desk
         self._endpoint = endpoint
@@ -45,6 +43,7 @@ class Call:
         usual = Priority.NORMAL if self._parts.is_split else Priority.INTERACTIVE
         self._priority = priority or usual
         self._open: dict[str, Job] = {}  # oldest first
+        self._unreleased: dict[str, None] = {}  # likewise
         self._submitting: asyncio.Task[Job] | None = None
 
     async def answer(self, follow: Follow) -> Json:
@@ -59,6 +58,9 @@ class Call:
             if job.output is None:
                 raise JobFailedError(job)
             answers[part.offset] = job.output
+            if job.id != self.job_id:  # Redis so holds a window of a list, and never all of it.
+                with suppress(UnavailableError):
+                    await self._release([job.id])
             window.release()
 
         try:
@@ -97,21 +99,28 @@ class Call:
                 raise StokerError(503, "no_worker", message)
 
     async def aclose(self) -> None:
-        """Cancel the jobs that have not ended, and shorten the life of those that succeeded."""
+        """Cancel the jobs that have not ended, and shorten the life of the others."""
         if self._submitting:
             await asyncio.gather(self._submitting, return_exceptions=True)
-        try:
-            await self._desk.release(self.job_ids)
-        except UnavailableError as error:
-            log.warning("The jobs of a call are left to end by themselves. %s", error)
+        while True:
+            with suppress(UnavailableError):
+                return await self._release(list(self._unreleased))
+            if self._desk.is_out_of_grace:
+                return None
+            await asyncio.sleep(WATCH_INTERVAL)
+
+    async def _release(self, job_ids: list[str]) -> None:
+        await self._desk.release(job_ids, self.job_id)
+        for job_id in job_ids:
+            del self._unreleased[job_id]
 
     async def _submit(self, part: Part) -> Job:
         submission = Submission.model_construct(
             input=part.body, endpoint=self._endpoint, priority=self._priority
         )
         job = await self._desk.submit(submission, attended=True)
-        self.job_ids.append(job.id)
-        self._open[job.id] = job
+        self.job_id = self.job_id or job.id
+        self._open[job.id], self._unreleased[job.id] = job, None
         return job
 
     async def _has_worker(self, job: Job) -> bool:

@@ -31,6 +31,8 @@ class Chunks:
     def closing(self, response: Json) -> list[Json]:
         totals = {field: response[field] for field in _TOTALS if response.get(field)}
         if self._wants_usage:
+            usage = totals.get("usage", {})
+            totals["usage"] = {field: each for field, each in usage.items() if each is not None}
             return [*self._held, self._identity | {"choices": []} | totals]
         if fingerprint := totals.get("system_fingerprint"):
             return [chunk | {"system_fingerprint": fingerprint} for chunk in self._held]

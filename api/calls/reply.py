@@ -30,13 +30,17 @@ _DONE = sse.data(b"[DONE]")
 class WholeReply(Response):
     """Sends nothing until the answer is whole."""
 
+    _scope: Scope
+    _receive: Receive
+    _send: Send
+
     def __init__(self, desk: Desk, call: Call) -> None:
         super().__init__()
         self._desk = desk
         self._call = call
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._asgi = scope, receive, send
+        self._scope, self._receive, self._send = scope, receive, send
         async with aclosing(self._call):
             try:
                 await _first_of(self._answer(), self._call.watch(), _hang_up(receive))
@@ -48,17 +52,17 @@ class WholeReply(Response):
         await self._respond(Response(to_json(answer), media_type="application/json"))
 
     async def _fail(self, failure: StokerError) -> None:
-        response = errors.as_response(failure.error.status, in_vllms_words(failure))
+        response = errors.as_response(failure, _in_vllms_words(failure))
         if isinstance(failure, JobFailedError):
             response.headers["x-should-retry"] = "false"  # Or `openai` would triple the attempts.
         await self._respond(response)
 
     async def _respond(self, response: Response) -> None:
-        await self._name_the_job(response)(*self._asgi)
+        await self._name_the_job(response)(self._scope, self._receive, self._send)
 
     def _name_the_job(self, response: Response) -> Response:
-        if self._call.job_ids:
-            response.headers["X-Stoker-Job"] = self._call.job_ids[0]
+        if self._call.job_id:
+            response.headers["X-Stoker-Job"] = self._call.job_id
         return response
 
 
@@ -83,7 +87,7 @@ class StreamedReply(WholeReply):
             async for encoded in events:
                 if not encoded:
                     continue
-                event, skipped, seq = orjson.loads(encoded.json), encoded.seq > seq + 1, encoded.seq
+                event = orjson.loads(encoded.json)
                 match event["type"]:
                     case "delta" if event["choices"]:
                         envelope = event["envelope"] or envelope
@@ -92,11 +96,12 @@ class StreamedReply(WholeReply):
                     case "reset" if envelope:  # What a caller has been sent cannot be taken back.
                         message = "The engine was interrupted in the middle of this answer."
                         raise StokerError(502, "engine_error", f"{message} Send it again.")
-                    case "done" if skipped:
+                    case "done" if encoded.seq > seq + 1:
                         message = "The stream was read so slowly that the rest of it has expired."
                         raise StokerError(504, "events_expired", message)
                     case "done":
                         job = Job.model_validate(event["job"])
+                seq = encoded.seq
         return job
 
     async def _keep_alive(self) -> NoReturn:
@@ -110,22 +115,21 @@ class StreamedReply(WholeReply):
     async def _fail(self, failure: StokerError) -> None:
         if not self._begun:
             return await super()._fail(failure)
-        return await self._write(_frames([{"error": in_vllms_words(failure)}]) + _DONE, last=True)
+        return await self._write(_frames([{"error": _in_vllms_words(failure)}]) + _DONE, last=True)
 
     async def _write(self, frames: bytes, *, last: bool = False) -> None:
-        send = self._asgi[2]
         async with self._writing:
             if not self._begun:
                 self._begun = True
                 headers = self._name_the_job(sse.response(())).raw_headers
-                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                await self._send({"type": "http.response.start", "status": 200, "headers": headers})
             # `vllm bench serve` strips each read, and would take what follows for the comment.
             body = sse.EMPTY_COMMENT + frames if self._after_comment else frames
             self._after_comment, self._written_at = frames == sse.KEEP_ALIVE, time.monotonic()
-            await send({"type": "http.response.body", "body": body, "more_body": not last})
+            await self._send({"type": "http.response.body", "body": body, "more_body": not last})
 
 
-def in_vllms_words(failure: StokerError) -> Json:
+def _in_vllms_words(failure: StokerError) -> Json:
     error = failure.error
     if isinstance(failure, JobFailedError):
         code = error.status if error.code == "invalid_request" else error.code

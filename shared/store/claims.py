@@ -4,16 +4,17 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 
 import orjson
 
+from shared.errors import OutOfMemoryError
 from shared.fleet import ModelCard, WorkerStatus
 from shared.jobs import Priority, Room, Size
 from shared.outcomes import Answered, Failed, Faulted, HandedBack, Outcome
 from shared.store import keys
 from shared.store.channels import Channels, Listener
-from shared.store.connection import Command, Connection
-from shared.store.jobs import UNCLAIMED_BODY_SECONDS
+from shared.store.connection import LARGE_BODY, UNCLAIMED_BODY_SECONDS, Connection
 from shared.store.records import MICROSECONDS, microseconds
 
 # Seconds. Short enough that a dead worker's jobs move within ten, and long enough for a worker
@@ -77,21 +78,24 @@ class Claims:
 
     async def finish(self, claim: Claim, outcome: Outcome) -> bool:
         """Act on an attempt's outcome. False if the claim no longer stands, or this is a repeat."""
-        before: list[Command] = []
+        finish = partial(self._connection.run, "finish", claim.job_id, claim.token)
         match outcome:
+            case Answered(output) if len(output) > LARGE_BODY:
+                key = keys.OFFERED_OUTPUT(claim.job_id, claim.token)
+                offer = ("SET", key, output, "EX", UNCLAIMED_BODY_SECONDS)
+                try:
+                    accepted = await finish("answered", before=[offer])
+                except OutOfMemoryError:  # Only a script can still write.
+                    accepted = await finish("answered", output)
             case Answered(output):
-                offer = keys.OFFERED_OUTPUT(claim.job_id, claim.token)
-                before.append(("SET", offer, output, "EX", UNCLAIMED_BODY_SECONDS))
-                how = ["answered"]
+                accepted = await finish("answered", output)
             case Failed(error):
-                how = ["failed", error.model_dump_json()]
+                accepted = await finish("failed", error.model_dump_json())
             case Faulted(error):
-                how = ["faulted", error.model_dump_json()]
+                accepted = await finish("faulted", error.model_dump_json())
             case HandedBack():
-                how = ["handed_back"]
-        return bool(
-            await self._connection.run("finish", claim.job_id, claim.token, *how, before=before)
-        )
+                accepted = await finish("handed_back")
+        return bool(accepted)
 
     async def heartbeat(
         self, status: WorkerStatus, cards: Iterable[ModelCard], held: Iterable[Claim]

@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, NoScriptError, RedisError, ResponseError
 from redis.exceptions import ConnectionError as RedisConnectionError
 
-from shared.errors import FatalError, UnavailableError
+from shared.errors import FatalError, OutOfMemoryError, UnavailableError
 from shared.logs import without_secrets
 from shared.store import keys
 from shared.store.scripts import script
@@ -28,6 +28,10 @@ Command = Sequence[Argument]
 POOL_SIZE = 32
 # Silence for this many seconds means a half-open connection or a frozen server.
 TIMEOUT = 5.0
+# A body of more bytes passes through neither Lua nor pub/sub. It is written ahead of its script,
+# and expires after this long should the script not run.
+LARGE_BODY = 32 * 1024
+UNCLAIMED_BODY_SECONDS = 60
 
 
 class _KeepsCancellation(AbstractConnection):
@@ -74,27 +78,34 @@ class Connection:
         before: Sequence[Command] = (),
     ) -> Any:
         """Run a script. Large bodies go in `before`, which shares its transaction but not Lua."""
-        return (await self.run_all([*before, self.command(name, *args)], name))[-1]
+        commands = [*before, self.command(name, *args)]
+        return (await self.run_all(commands, name, atomic=True))[-1]
 
     def command(self, name: str, *args: Argument) -> Command:
         return ("EVALSHA", script(name).sha, 0, *args)
 
-    async def run_all(self, commands: Sequence[Command], *scripts: str) -> list[Any]:
-        """Run commands as one transaction. `scripts` names those that they call."""
+    async def run_all(
+        self, commands: Sequence[Command], *scripts: str, atomic: bool = False
+    ) -> list[Any]:
+        """Run commands in order. `scripts` names those that they call.
+
+        Reads are not `atomic`, because a full Redis refuses every transaction.
+        """
         with self.reaching():
             try:
-                return await self._send(commands)
+                return await self._send(commands, atomic)
             except NoScriptError:
-                await self._send([("SCRIPT", "LOAD", script(name).source) for name in scripts])
-                return await self._send(commands)
+                for name in scripts:
+                    await self.redis.script_load(script(name).source)
+                return await self._send(commands, atomic)
 
-    async def _send(self, commands: Sequence[Command]) -> list[Any]:
+    async def _send(self, commands: Sequence[Command], atomic: bool) -> list[Any]:
         if len(commands) == 1:
             return [await self.redis.execute_command(*commands[0])]
-        transaction = self.redis.pipeline()
+        pipeline = self.redis.pipeline(transaction=atomic)
         for command in commands:
-            transaction.execute_command(*command)
-        replies = await transaction.execute(raise_on_error=False)
+            pipeline.execute_command(*command)
+        replies = await pipeline.execute(raise_on_error=False)
         # Raised here because redis-py would put the command, prompt and all, in the message.
         for reply in replies:
             if isinstance(reply, ResponseError):
@@ -109,7 +120,7 @@ class Connection:
         except (RedisError, OSError) as error:
             cause = str(error).rpartition("caused error: ")[2].rstrip(".")
             if "maxmemory" in cause:
-                raise out_of_memory() from error
+                raise OutOfMemoryError from error
             if cause.startswith("NEWER_FORMAT"):
                 raise UnavailableError(self._newer_format(), "newer_format") from error
             message = f"Redis at {self.address} is unavailable: {cause}. Try again shortly."
@@ -140,8 +151,3 @@ class Connection:
             f"Redis at {self.address} holds data of a newer format than {keys.FORMAT_VERSION}, "
             "the one that this Stoker reads. Upgrade Stoker."
         )
-
-
-def out_of_memory() -> UnavailableError:
-    message = "Redis is nearly full. Try again when jobs have ended, or raise its maxmemory."
-    return UnavailableError(message, "redis_full")

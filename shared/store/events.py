@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import orjson
 
@@ -14,12 +15,10 @@ from shared.jobs import Job, Status
 from shared.store import keys
 from shared.store.channels import NUDGE, Channels
 from shared.store.claims import Claim
-from shared.store.connection import Argument, Command, Connection
+from shared.store.connection import LARGE_BODY, Argument, Command, Connection
 from shared.store.jobs import Jobs
 
-# An event of more bytes is stored beside the log, and passes through neither Lua nor pub/sub.
-LARGE_EVENT = 32 * 1024
-# What the log holds in place of such an event: this mark, then its name.
+# What the log holds in place of a large event: this mark, then its name.
 BY_NAME = b"@"
 # Events read from the log at a time, and kept for a viewer before it falls back to the log.
 PAGE = 128
@@ -60,6 +59,12 @@ class _Page:
     erased: bool
 
 
+class _More(Enum):
+    IN_THE_LOG = auto()
+    LATER = auto()
+    NEVER = auto()
+
+
 class Events:
     def __init__(self, connection: Connection, channels: Channels) -> None:
         self._connection = connection
@@ -81,7 +86,7 @@ class Events:
         before: list[Command] = []
         for claim, delta in deltas:
             entry = orjson.dumps(vars(delta))
-            if len(entry) > LARGE_EVENT:
+            if len(entry) > LARGE_BODY:
                 name = BY_NAME + f"{claim.token}:{delta.seq}".encode()
                 before.append(("HSET", keys.LARGE_EVENTS(claim.job_id), name, entry))
                 entry = name
@@ -113,24 +118,17 @@ class Events:
                     if event.seq <= after:
                         continue
                 try:
-                    page = await self._read(job.id, after)
-                    if page.done_seq is None and not page.erased and after > page.length:
-                        # The viewer has seen events that the log has lost, in a fail-over.
-                        after = 0
-                        yield EncodedEvent.of(Reset(job_id=job.id, seq=0))
-                    for event in page.events:
-                        after = event.seq
-                        yield event
-                    if after < page.length:
-                        inbox.put(NUDGE)
-                    elif page.erased or page.done_seq:
-                        if (seq := page.done_seq or after + 1) > after:
-                            job = await self._as_it_ended(job)
-                            yield EncodedEvent.of(Done(job_id=job.id, seq=seq, job=job))
-                        return
+                    events, more = await self._catch_up(job, after)
                 except UnavailableError:
                     await asyncio.sleep(RETRY_DELAY)
                     yield None
+                    events, more = [], _More.IN_THE_LOG
+                for event in events:
+                    after = event.seq
+                    yield event
+                if more is _More.NEVER:
+                    return
+                if more is _More.IN_THE_LOG:
                     inbox.put(NUDGE)
 
     async def ending(self, job: Job, *, stay: bool = False) -> Job:
@@ -151,6 +149,22 @@ class Events:
                     job = await self._as_it_ended(job)
         return job
 
+    async def _catch_up(self, job: Job, after: int) -> tuple[list[EncodedEvent], _More]:
+        page = await self._read(job.id, after)
+        last = page.done_seq - 1 if page.done_seq else page.length
+        if after > last and not page.erased and not job.status.ended:
+            # The viewer has seen events that the log has lost, in a fail-over.
+            return [EncodedEvent.of(Reset(job_id=job.id, seq=0))], _More.IN_THE_LOG
+        after += len(page.events)
+        if after < page.length:
+            return page.events, _More.IN_THE_LOG
+        if not page.erased and not page.done_seq:
+            return page.events, _More.LATER
+        if (seq := page.done_seq or after + 1) > after:
+            done = Done(job_id=job.id, seq=seq, job=await self._as_it_ended(job))
+            page.events.append(EncodedEvent.of(done))
+        return page.events, _More.NEVER
+
     async def _as_it_ended(self, job: Job) -> Job:
         """Read the job again. To its viewers, one that was deleted is cancelled."""
         try:
@@ -163,11 +177,12 @@ class Events:
 
     async def _read(self, job_id: str, after: int) -> _Page:
         log = keys.EVENTS(job_id)
-        entries, length, (status, done_seq) = await self._connection.run_all(
+        # The ending is read first, so that a log which is read as closed is also read whole.
+        (status, done_seq), entries, length = await self._connection.run_all(
             [
+                ("HMGET", keys.JOB(job_id), "status", "done_seq"),
                 ("LRANGE", log, after, after + PAGE - 1),
                 ("LLEN", log),
-                ("HMGET", keys.JOB(job_id), "status", "done_seq"),
             ]
         )
         events = []

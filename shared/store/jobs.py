@@ -11,16 +11,14 @@ from typing import Any
 from arq.jobs import serialize_job
 from pydantic_core import to_json
 
-from shared.errors import StokerError, no_such_job
+from shared.errors import OutOfMemoryError, StokerError, no_such_job
 from shared.jobs import Job, JobList, Json, Priority, Request, Size, Status, new_job_id
 from shared.store import keys, records
-from shared.store.connection import Command, Connection, out_of_memory
+from shared.store.connection import UNCLAIMED_BODY_SECONDS, Command, Connection
 
 # The owner of work that came without an API key, and the lane of an owner's single jobs.
 ANONYMOUS = "-"
 SINGLE_JOBS = "jobs"
-# A body that is written ahead of its script expires after this long, should the script not run.
-UNCLAIMED_BODY_SECONDS = 60
 # The most jobs that one script expires or erases, so that it holds Redis for a few milliseconds.
 SWEEP_SIZE = 200
 
@@ -88,7 +86,7 @@ class Jobs:
                 )
                 raise StokerError(409, "idempotency_conflict", message)
             case _:
-                raise out_of_memory()
+                raise OutOfMemoryError
 
     async def get(self, job_id: str) -> Job:
         if jobs := await self._get_many([job_id]):
@@ -117,12 +115,15 @@ class Jobs:
         await self._connection.run("cancel", job_id)
         return await self.get(job_id)
 
-    async def release(self, ids: Sequence[str], keep: float) -> None:
-        """Cancel these jobs. Those that have succeeded are erased in `keep` seconds."""
+    async def release(
+        self, ids: Sequence[str], named: str, keep_job: float, keep_events: float
+    ) -> None:
+        """Let go of a caller's jobs, of which it knows the `named` one. See release.lua."""
+        keeps = records.microseconds(keep_job), records.microseconds(keep_events)
         # Newest first, or workers would start the queued ones in the slots that this frees.
         for end in range(len(ids), 0, -SWEEP_SIZE):
             some = reversed(ids[max(0, end - SWEEP_SIZE) : end])
-            await self._connection.run("release", records.microseconds(keep), *some)
+            await self._connection.run("release", *keeps, named, *some)
 
     async def erase(self, job_id: str) -> None:
         if not await self._connection.run("erase", job_id):
@@ -130,8 +131,8 @@ class Jobs:
 
     async def retry(self, job_id: str, idempotency_key: str | None = None) -> Job:
         """Submit anew what a job was given, if it ended without an answer."""
-        record, packed = await self._connection.run_all(
-            [("HGETALL", keys.JOB(job_id)), ("GET", keys.REQUEST(job_id))]
+        packed, record = await self._connection.run_all(
+            [("GET", keys.REQUEST(job_id)), ("HGETALL", keys.JOB(job_id))]
         )
         if not record:
             raise no_such_job(job_id)
@@ -158,11 +159,13 @@ class Jobs:
             commands.append(self._connection.command("get", job_id))
             commands.append(("MGET", keys.OUTPUT(job_id), keys.TEXT(job_id)))
         replies = await self._connection.run_all(commands, "get")
-        return [
+        jobs = (
             records.as_job(records.as_record(pairs), *bodies)
             for pairs, bodies in zip(replies[::2], replies[1::2], strict=True)
             if pairs
-        ]
+        )
+        # One that has no output to show for its success was erased between the two reads.
+        return [job for job in jobs if job.output is not None or job.status is not Status.SUCCEEDED]
 
 
 def _as_submitted(record: records.Record, packed: bytes) -> NewJob:

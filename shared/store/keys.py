@@ -54,7 +54,7 @@ MODEL_CARDS = Key("stoker:model-cards")  # hash: how vLLM listed each
 REAPER = Key("stoker:reaper")  # expires in a gap of service; holds when service last began
 HEALTH = Key("stoker:health:%s")  # arq's health key, by host; it expires
 
-# Channels. They span a server's databases, so a message only ever names ids, or nothing.
+# Channels. They span a server's databases, so none may have an effect without a unique id.
 JOB_CHANNEL = Key("stoker:channel:job:%s")  # an event, or an empty nudge to read the log
 WORK_CHANNEL = Key("stoker:channel:work:%s")  # by model: an empty nudge to claim
 ABORT_CHANNEL = Key("stoker:channel:abort:%s")  # by worker: the token and id of a claim it lost

@@ -45,7 +45,7 @@ def as_job(record: Record, output: bytes | None = None, sent_text: bytes | None 
         return int(record[field]) / MICROSECONDS if field in record else None
 
     status = Status(record[b"status"].decode())
-    response = None if output is None else from_json(output)
+    response = from_json(output) if output and status is Status.SUCCEEDED else None
     partial_text = sent_text.decode() if sent_text and status.ended else None
     return Job(
         id=record[b"id"].decode(),

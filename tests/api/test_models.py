@@ -20,7 +20,7 @@ async def test_a_model_stays_known_after_its_worker_and_an_unknown_one_is_a_404(
     assert (await fleet.submit(UNNAMED))["model"] == "simulated"
     assert await refusal(fleet, chat(model="gpt")) == (
         404,
-        "The model 'gpt' is unknown. Known: simulated.",
+        "The model `gpt` does not exist. Valid aliases: simulated.",
     )
 
 

@@ -106,6 +106,34 @@ def test_a_burst_of_chats_takes_the_headroom_and_no_more_from_other_work():
     assert result.handed_back <= 100 / 8 + 4
 
 
+def filled(jobs, *loads):
+    admission = Admission()
+    for job in range(jobs):
+        admission.start(job, Priority.NORMAL, ONE, 0)
+    for at, (running, waiting) in enumerate(loads):
+        admission.observe(Load(running, waiting, generation_tokens=at), at / 100)
+    assert admission.room(0.1).sequences > 0
+    admission.start("chat", Priority.INTERACTIVE, ONE, 0.1)
+    return admission
+
+
+def test_only_the_newest_work_gives_way():
+    admission = filled(104, (100, 4), (100, 4))
+    assert admission.in_the_way(lambda job: True, 0.1) == [103, 102, 101, 100, 99]
+    assert admission.in_the_way(lambda job: job < 90, 0.1) == []
+
+
+def test_a_ceiling_that_has_been_passed_does_not_cost_running_jobs():
+    admission = filled(600, (20, 580), (20, 580), (600, 0))
+    assert admission.in_the_way(lambda job: True, 0.1) == [599]
+
+
+@pytest.mark.parametrize("outsiders", [20, 60])
+def test_nothing_gives_way_on_an_engine_that_others_fill(outsiders):
+    admission = filled(40, (32, 8 + outsiders), (32, 8 + outsiders))
+    assert admission.in_the_way(lambda job: True, 0.1) == []
+
+
 def test_an_engine_with_slow_steps_is_sampled_less_often():
     class Counting(Admission):
         samples = 0
@@ -132,7 +160,7 @@ def test_gauges_that_stand_still_do_not_raise_the_limit():
         admission.start(job, Priority.NORMAL, ONE, 0)
     for tick in range(100):
         admission.observe(Load(running=0, waiting=0), tick / 10)
-    assert admission.room(10).sequences == 0
+    assert admission.room(10).other_sequences == 0
 
 
 def test_one_job_is_always_allowed_on_an_engine_that_others_flood():

@@ -121,8 +121,9 @@ async def test_a_prompt_stays_out_of_the_log(stack, api, engine):
 async def test_work_gives_way_to_a_chat_unless_it_has_streamed_and_uses_no_attempt(stack, api):
     engine = Simulator(Shape(slots=4))
     await stack.worker(await stack.enter_async_context(engine.serving(free_port())))
-    silent = await api.submit(chat(max_tokens=ENDLESS))
     streams = [await api.submit(chat(stream=True, max_tokens=ENDLESS)) for _ in range(3)]
+    await until(lambda: engine.scheduler.stats.running == 3)
+    silent = await api.submit(chat(max_tokens=ENDLESS))
     await until(lambda: engine.scheduler.stats.running == 4)
     for _ in range(10):
         await api.submit(chat(stream=True, max_tokens=ENDLESS))

@@ -5,9 +5,11 @@
 -- Reply:  {id, model, priority, sequences, prompt tokens, timeout, seq of `started`} for each job
 -- Events: `started`; `done` for a job that is found to have expired
 
--- One claim in this many prefers the lowest priority, so that no work starves.
+-- One claim in this many prefers the lowest priority, so that it keeps moving.
 local LOWEST_FIRST_EVERY = 20
 local LOWEST_FIRST = {'bulk', 'normal', 'interactive'}
+-- From here on jobs stay queued, which loses nothing, as there may be no room for their answers.
+local MEMORY_FOR_CLAIMS = 0.95
 
 local worker, token, lease = ARGV[1], ARGV[2], ARGV[3]
 local turn, most_jobs = tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -21,10 +23,18 @@ local function end_backoffs(model)
   end
 end
 
+local function has_interactive_backlog()
+  local queued = 0
+  for _, model in ipairs(models) do queued = queued + call('ZCARD', keys.QUEUED('interactive', model)) end
+  return queued > room
+end
+
 local function next_job()
   local lowest_first = turn % LOWEST_FIRST_EVERY == LOWEST_FIRST_EVERY - 1
+  -- A backlog of chats takes all the room there is, so other work must get its turn out of theirs.
+  local others_fit = (other_room > 0 and other_tokens > 0) or (lowest_first and has_interactive_backlog())
   for _, priority in ipairs(lowest_first and LOWEST_FIRST or PRIORITIES) do
-    if priority == 'interactive' or (other_room > 0 and other_tokens > 0) then
+    if priority == 'interactive' or others_fit then
       for i = 1, #models do
         local job = take_turn(priority, models[(turn + i) % #models + 1])
         if job then return job end
@@ -44,6 +54,7 @@ local function start(job, may_wait)
   return {job.id, job.model, job.priority, job.sequences, job.prompt_tokens, job.timeout, seq}
 end
 
+if memory_in_use() >= MEMORY_FOR_CLAIMS then return {} end
 run_even_when_full()
 for _, model in ipairs(models) do end_backoffs(model) end
 

@@ -9,13 +9,6 @@
 -- The rest is for the answers of the jobs that are already in.
 local MEMORY_FOR_NEW_WORK = 0.8
 
-local function nearly_full()
-  local info = redis.pcall('INFO', 'memory')
-  if type(info) ~= 'string' then return false end -- Some hosts forbid INFO.
-  local limit = tonumber(info:match('\nmaxmemory:(%d+)')) or 0
-  return limit > 0 and tonumber(info:match('\nused_memory:(%d+)')) >= limit * MEMORY_FOR_NEW_WORK
-end
-
 local id, fields = ARGV[1], as_table(ARGV, 2)
 
 local function refuse(...)
@@ -31,7 +24,9 @@ if first then
   local same_body = call('HGET', keys.JOB(first), 'fingerprint') == fields.fingerprint
   return refuse(same_body and 'exists' or 'conflict', first)
 end
-if nearly_full() or call('PERSIST', keys.REQUEST(id)) == 0 then return refuse('full') end
+if memory_in_use() >= MEMORY_FOR_NEW_WORK or call('PERSIST', keys.REQUEST(id)) == 0 then
+  return refuse('full')
+end
 
 stamp_format()
 if idempotency then call('SET', idempotency, id) end

@@ -62,7 +62,7 @@ async def test_a_caller_that_hangs_up_cancels_its_job_queued_or_running(stack, a
 async def test_bad_input_is_refused_in_the_words_of_the_route(fleet):
     for path, body, status, cause in [
         (CHAT, [], 400, "JSON object"),
-        (CHAT, chat(model="another", stream=True), 404, f"Known: {MODEL}"),
+        (CHAT, chat(model="another", stream=True), 404, MODEL),
         (CHAT, chat(stream="perhaps"), 400, "`stream` must"),
         (CHAT, chat(n=257), 400, "at most 256"),
         (COMPLETIONS, {"prompt": chat()["messages"]}, 400, "as `messages`"),
@@ -188,7 +188,8 @@ async def test_a_long_list_fills_two_engines_lets_a_chat_by_and_comes_back_in_or
     assert reply.json()["usage"]["completion_tokens"] == 2_000 * 40
 
 
-async def test_hanging_up_on_a_long_list_cancels_all_of_it(fleet, engine):
+async def test_hanging_up_on_a_long_list_cancels_all_of_it_and_keeps_one_job(stack, fleet, engine):
+    fleet = await Api.start(stack, keep_events=0)
     body = {"prompt": ["Hello"] * 20_000, "max_tokens": ENDLESS}
     async with running(fleet.post(COMPLETIONS, json=body)):
         await until(lambda: engine.scheduler.stats.running == 256)
@@ -198,21 +199,16 @@ async def test_hanging_up_on_a_long_list_cancels_all_of_it(fleet, engine):
         return not (model["running"] or model["queued"]["normal"] or engine.scheduler.has_work)
 
     await until(is_empty)
-    assert (await fleet.get("/v1/jobs?status=succeeded")).json()["data"] == []
+    await fleet.until_statuses("cancelled")
 
 
-async def test_a_page_may_call_only_from_an_origin_that_is_set(stack, fleet):
-    api = await Api.start(stack, cors_origin=["https://chat.example.com/"])
-
-    async def allowed(api, origin):
-        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
-        return (await api.options(CHAT, headers=headers)).headers.get("access-control-allow-origin")
-
-    assert await allowed(api, "https://chat.example.com") == "https://chat.example.com"
-    assert await allowed(api, "https://example.com") is None
-    assert await allowed(fleet, "https://chat.example.com") is None
-    reply = await api.post(CHAT, json=chat(), headers={"Origin": "https://chat.example.com"})
-    assert "X-Stoker-Job" in reply.headers["access-control-expose-headers"]
+async def test_a_hang_up_while_redis_is_down_is_made_good(stack, redis, fleet, engine):
+    async with running(fleet.post(CHAT, json=chat(max_tokens=ENDLESS))):
+        await fleet.until_statuses("running")
+        await redis.stop()
+    assert (await fleet.get("/health")).status_code == 503
+    await stack.redis()
+    await fleet.until_statuses("cancelled")
 
 
 async def test_many_streams_at_once_each_get_their_own_text(fleet):

@@ -198,7 +198,7 @@ async def test_a_text_model_refuses_alike(text_vllm, pair):
     await both.refuse_alike("completions", prompt="", stream=False)
     await both.refuse_alike("completions", prompt=[*LONG_LIST, "word " * 3_000], stream=False)
     ours, theirs = await both.refusals("chat", **CHAT, model="another")
-    assert ours["message"].startswith(theirs["message"])
+    assert ours["message"] == theirs["message"]
     await both.refusals("embeddings", input="A river.")
 
 
@@ -220,8 +220,11 @@ async def test_an_embedding_model_answers_alike(embedding_vllm, pair):
     await both.answer_alike("embeddings", input=LONG_LIST * 5)
     places = ["The Alps", "The Nile", "A desk"]
     await both.answer_alike("/rerank", query="A river", documents=places)
-    await both.answer_alike("/rerank", query="A river", documents=LONG_LIST + places, top_n=2)
-    await both.answer_alike("/score", queries="A river", documents=LONG_LIST * 4)
+    await both.answer_alike("/score", queries=LONG_LIST * 4, documents=LONG_LIST * 4)
+    # Its usage differs: this model reads the query once for every part.
+    rerank = {"query": "A river", "documents": LONG_LIST + places, "top_n": 2}
+    theirs, ours = [await both.ask(client, "/rerank", rerank) for client in both.clients]
+    assert ours["results"] == theirs["results"]
     await both.refuse_alike("embeddings", input="word " * 3_000)
     await both.refuse_alike("embeddings", input="A river.", dimensions=7)
     await both.refusals("chat", **CHAT)

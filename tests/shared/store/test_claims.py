@@ -1,8 +1,10 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from shared.jobs import Priority, Room, Size
-from shared.outcomes import HandedBack
+from shared.outcomes import Answered, HandedBack
 from tests.driving import until
 from tests.shared.store.building import ANSWER, FAULT, append, claim, claim_one, heartbeat, submit
 
@@ -143,3 +145,30 @@ async def test_a_job_past_its_time_expires_and_is_not_started(store):
     assert await claim(store) == []
     job = await store.jobs.get(job.id)
     assert (job.status, job.error.code, job.attempts) == ("expired", "expired", 0)
+
+
+async def test_other_work_gets_its_turn_out_of_a_backlog_of_chats_but_not_from_one_chat(store):
+    async def priority_of_the_twentieth():
+        (held,) = await claim(store, Room(1, 0, 0), turn=19)
+        return held.priority
+
+    await submit(store, priority=Priority.BULK)
+    await submit(store, priority=Priority.INTERACTIVE)
+    assert await priority_of_the_twentieth() is Priority.INTERACTIVE
+    for _ in range(2):
+        await submit(store, priority=Priority.INTERACTIVE)
+    assert await priority_of_the_twentieth() is Priority.BULK
+
+
+@pytest.mark.parametrize("size", [10, 100_000])
+async def test_a_full_redis_ends_running_jobs_shows_them_and_starts_no_more(store, size):
+    job, waiting = await submit(store), await submit(store)
+    held = await claim_one(store)
+    await store.connection.redis.config_set("maxmemory", 1)
+    await store.connection.redis.script_flush()
+    assert await store.claims.finish(held, Answered(b'{"choices":[{"text":"%b"}]}' % (b"x" * size)))
+    assert await claim(store) == []
+    jobs = (await store.jobs.page(None, 10, None)).data
+    assert [(each.id, each.text) for each in jobs] == [(waiting.id, None), (job.id, "x" * size)]
+    assert len([event async for event in store.events.follow(job, 0)]) == 2
+    await store.jobs.erase(job.id)

@@ -82,3 +82,10 @@ async def test_a_viewer_ahead_of_the_log_is_reset_and_starts_over(store):
     async with aclosing(store.events.follow(job, 7)) as events:
         assert await read_one(events) == {"job_id": job.id, "seq": 0, "type": "reset"}
         assert (await read_one(events))["seq"] == 1
+
+
+async def test_a_viewer_ahead_of_a_log_that_closes_still_gets_done(store):
+    job = await submit(store)
+    await store.claims.finish(await claim_one(store), ANSWER)
+    events = await read_all(store.events.follow(job, 7))
+    assert [event["type"] for event in events] == ["reset", "started", "done"]

@@ -23,6 +23,14 @@ local function run_even_when_full()
   call('DEL', keys.JOB(''))
 end
 
+-- As a share of `maxmemory`.
+local function memory_in_use()
+  local info = redis.pcall('INFO', 'memory')
+  if type(info) ~= 'string' then return 0 end -- Some hosts forbid INFO.
+  local limit = tonumber(info:match('\nmaxmemory:(%d+)')) or 0
+  return limit > 0 and tonumber(info:match('\nused_memory:(%d+)')) / limit or 0
+end
+
 local function as_table(list, first)
   local fields = {}
   for i = first or 1, #list, 2 do fields[list[i]] = list[i + 1] end

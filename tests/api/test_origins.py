@@ -1,0 +1,32 @@
+import pytest
+from websockets.asyncio.client import connect
+from websockets.exceptions import InvalidStatus
+
+from tests.driving import Api, chat
+
+OURS, THEIRS = "https://chat.example.com", "https://example.com"
+
+
+async def test_a_page_of_another_origin_can_neither_post_nor_open_a_socket(api):
+    reply = await api.post("/v1/jobs", json={"input": chat()}, headers={"Origin": THEIRS})
+    assert (reply.status_code, "--cors-origin" in reply.text) == (403, True)
+    await api.until_statuses()
+    url = api.url.replace("http", "ws") + "/v1/ws"
+    with pytest.raises(InvalidStatus, match="403"):
+        await connect(url, origin=THEIRS, proxy=None)
+    async with connect(url, origin=api.url, proxy=None) as own:
+        await (await own.ping())
+
+
+async def test_an_origin_that_is_set_passes_a_preflight_and_reads_the_headers(stack, redis):
+    api = await Api.start(stack, cors_origin=[OURS + "/"])
+
+    async def allowed(origin):
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        reply = await api.options("/v1/chat/completions", headers=headers)
+        return reply.headers.get("access-control-allow-origin")
+
+    assert (await allowed(OURS), await allowed(THEIRS)) == (OURS, None)
+    reply = await api.post("/v1/jobs", json={"input": chat()}, headers={"Origin": OURS})
+    assert reply.status_code == 202
+    assert "X-Stoker-Job" in reply.headers["access-control-expose-headers"]
