@@ -72,8 +72,8 @@ def size_of(endpoint: Endpoint, body: Json) -> Size:
     if sequences > MAX_SEQUENCES:
         message = (
             f"A job holds at most {MAX_SEQUENCES} sequences (prompts times `n`), and this one has "
-            f"{sequences}. Make it several jobs, or use /v1/batches or the OpenAI routes, "
-            "which split a long list of prompts for you."
+            f"{sequences}. Make it several jobs. A long list of prompts is split for you "
+            "by the OpenAI routes, and is what /v1/batches will be for."
         )
         raise invalid(message, "input")
     return Size(sequences, round(_tokens(body)))

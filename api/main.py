@@ -53,6 +53,7 @@ async def serve(settings: ApiSettings) -> None:
                 lifespan="off",
                 log_config=None,
                 access_log=False,
+                headers=[("server", "stoker")],  # So that no worker takes us for its engine.
                 timeout_graceful_shutdown=math.ceil(settings.grace) + LAST_WORDS,
                 timeout_keep_alive=KEEP_ALIVE,
                 ws="websockets-sansio",

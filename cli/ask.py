@@ -1,6 +1,7 @@
 """`stoker ask`: one answer, as it is written."""
 
 import os
+import signal
 import sys
 
 from cli.client import Client
@@ -14,7 +15,12 @@ from shared.settings import AskSettings
 
 def stream_answer(settings: AskSettings, prompt: str) -> None:
     client = Client(settings)
-    job = client.submit({"input": _chat(settings, prompt), "priority": "interactive"})
+    for number in (signal.SIGTERM, signal.SIGHUP):  # A closed terminal cancels, as Ctrl-C does.
+        signal.signal(number, signal.default_int_handler)
+    try:
+        job = client.submit({"input": _chat(settings, prompt), "priority": "interactive"})
+    except FatalError as refusal:
+        raise FatalError(str(refusal).replace("in `input.model`", "with --model")) from refusal
     try:
         workers = client.status().workers
         if not any(
@@ -22,7 +28,7 @@ def stream_answer(settings: AskSettings, prompt: str) -> None:
         ):
             _note(f"Waiting for a worker that serves {job.model}. Ctrl-C cancels.")
         job = _print_events(client, job)
-    except (KeyboardInterrupt, BrokenPipeError):
+    except (KeyboardInterrupt, OSError):
         client.cancel(job.id)
         raise
     if job.status is not Status.SUCCEEDED:

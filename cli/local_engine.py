@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from cli import install
 from cli.children import Child, free_port
+from shared.logs import printable
 from worker.engine.client import Engine, EngineDownError
 
 log = logging.getLogger(__name__)
@@ -86,25 +88,27 @@ def is_given(flag: str, vllm_args: Sequence[str]) -> bool:
     return any(arg.replace("_", "-").partition("=")[0] == flag for arg in vllm_args)
 
 
-async def until_serving(url: str, server: Child | None = None) -> list[str]:
-    """Wait for an engine and return its models. Of one that we started, tell the progress."""
+async def until_serving(url: str, server: Child, key: str | None = None) -> None:
+    """Wait for an engine that we started, and tell of its progress."""
     started = reported = time.monotonic()
-    async with aclosing(Engine(url)) as engine:
+    async with aclosing(Engine(url, key)) as engine:
         while True:
             with suppress(EngineDownError):
-                if cards := await engine.models():
-                    return [card.id for card in cards]
-            if server:
-                server.check()
-                if (now := time.monotonic()) - reported >= REPORT_EVERY:
-                    reported = now
-                    log.info("Waiting for vLLM, %.0f s so far. %s", now - started, _doing(server))
+                if await engine.models():
+                    return
+            server.check()
+            if (now := time.monotonic()) - reported >= REPORT_EVERY:
+                reported = now
+                log.info("Waiting for vLLM to load, %.0f s so far.%s", now - started, _says(server))
             await asyncio.sleep(0.25)
 
 
-def _doing(server: Child) -> str:
-    line = "".join(server.last_words(1))
-    return re.sub(r"^.*?\.py:\d+\] ", "", line)[:80]
+def _says(server: Child) -> str:
+    """Its last word on how it is getting on, such as a download's progress."""
+    for line in reversed(server.last_words(50)):
+        if found := re.search(r"\b(Downloading|Loading|Compiling|Capturing|Warming)\b.*", line):
+            return f" Last: {textwrap.shorten(printable(found[0]), 70, placeholder=' ...')}"
+    return ""
 
 
 def _has_gpu() -> bool:

@@ -16,6 +16,8 @@ from shared.settings import StatusSettings
 
 REFRESH = 1.0
 
+_NO_WORKER = "No worker is running. Start one, or wait for `stoker up` to load its model."
+
 
 def show_status(settings: StatusSettings) -> None:
     client = Client(settings)
@@ -75,7 +77,7 @@ def _tables(fleet: FleetStatus) -> RenderableType:
     return Group(
         models if fleet.models else "No model is known yet.",
         "",
-        workers if fleet.workers else "No worker is running. Start one with `stoker worker`.",
+        workers if fleet.workers else _NO_WORKER,
     )
 
 

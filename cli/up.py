@@ -86,7 +86,7 @@ class _Machine:
             await self._adopt(vllm)
         await self._adopt(children.stoker("api", _api_settings(settings, redis, launch)))
         if vllm:
-            await local_engine.until_serving(engines[0], vllm)
+            await local_engine.until_serving(engines[0], vllm, settings.engine_key)
 
         feeding = settings.model_dump(include=set(FeedingSettings.model_fields))
         for engine in engines:
@@ -144,7 +144,7 @@ Ctrl-C stops everything. In another terminal, try:
 
   {_own_command()} ask{elsewhere} "{question}"
 
-  curl '{url}/v1/jobs?wait=60' -H 'Content-Type: application/json' -d {body}
+  curl -sS '{url}/v1/jobs?wait=60' -H 'Content-Type: application/json' -d {body}
 """
 
 

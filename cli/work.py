@@ -20,7 +20,7 @@ async def run_worker(settings: WorkerSettings, vllm_args: Sequence[str]) -> None
         raise FatalError("Give --engine URL to feed a running vLLM, or --model NAME to start one.")
     server, url = local_engine.prepare(settings.model, vllm_args).start(settings.data_dir / "logs")
     async with server, asyncio.TaskGroup() as tasks:
-        watch = tasks.create_task(_watch(server, url))
+        watch = tasks.create_task(_watch(server, url, settings.engine_key))
         await work(settings, url)
         watch.cancel()
     return None
@@ -41,7 +41,7 @@ async def check_health(settings: WorkerSettings) -> None:
         raise FatalError("No worker on this host has shown a sign of life in the last seconds.")
 
 
-async def _watch(server: Child, url: str) -> None:
-    await local_engine.until_serving(url, server)
+async def _watch(server: Child, url: str, key: str | None) -> None:
+    await local_engine.until_serving(url, server, key)
     await server.exited()
     server.check()

@@ -73,8 +73,11 @@ def explain(failure: ValidationError) -> StokerError:
             return invalid(f"`input` is required. It holds the request, as in {example}.", field)
         case "missing":
             return invalid(f"`{field}` is required.", field)
+        case "extra_forbidden" if field == "idempotency_key":
+            return invalid(f"Unknown field `{field}`. Use the Idempotency-Key header.", field)
         case "extra_forbidden":
-            return invalid(f"Unknown field `{field}`. Options for vLLM go inside `input`.", field)
+            hint = "Check its spelling; if it is an option for vLLM, it goes inside `input`."
+            return invalid(f"Unknown field `{field}`. {hint}", field)
         case _ if not field:
             return invalid("The body must be a JSON object.")
         case _:

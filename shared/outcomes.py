@@ -24,6 +24,7 @@ class Faulted:
     """The engine let the job down. It is tried again, and fails with `error` the last time."""
 
     error: JobError
+    cause: str  # for the log, where the engine's own words may not go: they can quote the prompt
 
 
 @dataclass(frozen=True, slots=True)

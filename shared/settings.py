@@ -65,6 +65,7 @@ Alias = Annotated[str, AfterValidator(_alias)]
 Origin = Annotated[str, AfterValidator(_origin)]
 Prefix = Annotated[str, AfterValidator(_prefix)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Key = Annotated[str, Field(pattern=r"^[!-~]+$")]
 Name = Annotated[str, Field(min_length=1)]
 Seconds = Annotated[float, Field(ge=0, le=12 * MAX_SECONDS)]
 # Redis holds a request as one string, and those end at 512 MB.
@@ -120,6 +121,9 @@ class ServingSettings(_Service):
 class FeedingSettings(_Service):
     """What `stoker worker` and `stoker up` share."""
 
+    engine_key: Key | None = Field(
+        default=None, title="KEY", description="The --api-key that vLLM was started with."
+    )
     max_running: int | None = Field(
         default=None, ge=1, title="N", description="Claim no more once this many sequences run."
     )
@@ -173,9 +177,7 @@ class ClientSettings(Settings):
     url: ServerUrl = Field(
         default="http://127.0.0.1:8080", title="URL", description="Where the API is."
     )
-    api_key: str | None = Field(
-        default=None, pattern=r"^[!-~]+$", title="KEY", description="Sent as a bearer token."
-    )
+    api_key: Key | None = Field(default=None, title="KEY", description="Sent as a bearer token.")
 
 
 class AskSettings(ClientSettings):

@@ -38,8 +38,7 @@ class Heartbeat:
         if self._reported != (self._state(), self._monitor.models):
             self._news.set()
 
-    async def run(self) -> None:
-        reachable = True
+    async def run(self, reachable: bool) -> None:
         while True:
             self._news.clear()
             try:

@@ -24,13 +24,14 @@ LEAVING = 3.0
 
 async def work(settings: WorkerSettings, engine_url: str) -> None:
     worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-    async with Store(settings.redis) as store, aclosing(Engine(engine_url)) as engine:
+    engine = Engine(engine_url, settings.engine_key)
+    async with Store(settings.redis) as store, aclosing(engine):
         admission = Admission(settings.max_running)
         monitor = Monitor(engine, admission)
         publisher = Publisher(store.events)
         runner = Runner(worker_id, store, engine, monitor, admission, publisher, settings.grace)
         heartbeat = Heartbeat(store.claims, runner, monitor, admission)
-        await store.connection.check()
+        reachable = await store.connection.check()
 
         with ExitStack() as listening:
             listening.enter_context(store.claims.on_lost(worker_id, runner.abort))
@@ -50,7 +51,7 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
                         store.channels.run(),
                         monitor.run(on_look),
                         publisher.run(),
-                        heartbeat.run(),
+                        heartbeat.run(reachable),
                     )
                 ]
                 # arq stops by cancelling its main task, and the jobs that are left with it.

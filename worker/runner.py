@@ -34,7 +34,9 @@ HEALTH_INTERVAL = 5
 OUT_OF_REACH = 100 * MAX_SECONDS
 
 _UNREADABLE = Failed(JobError.of(500, "request_lost", "Its request is gone from Redis."))
-_CRASHED = Faulted(JobError.of(500, "internal_error", "The worker failed on it. See its log."))
+_CRASHED = Faulted(
+    JobError.of(500, "internal_error", "The worker failed on it. See its log."), "See above."
+)
 
 
 class Runner(arq.Worker):
@@ -178,9 +180,7 @@ class Runner(arq.Worker):
         match outcome:
             case Answered() if accepted:
                 self.answered[claim.model] += 1
-            case Faulted(error) if accepted:
-                log.warning(
-                    "%s: an attempt ended in %s %d.", claim.job_id, error.code, error.status
-                )
+            case Faulted(cause=cause) if accepted:
+                log.warning("%s: an attempt failed. %s", claim.job_id, cause)
             case HandedBack(reason) if accepted:
                 log.debug("%s goes back to the queue: %s.", claim.job_id, reason)

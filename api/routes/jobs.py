@@ -17,6 +17,10 @@ Wait = Annotated[
         ge=0, description="Answer as soon as the job ends, or after this many seconds (60 at most)."
     ),
 ]
+Cursor = Annotated[
+    str | None,
+    Query(pattern="^job_[0-9a-f]+$", description="The `last_id` of the page before."),
+]
 IdempotencyKey = Annotated[
     str | None,
     Header(min_length=1, description="The same key and body return the first job."),
@@ -43,7 +47,7 @@ async def list_jobs(
     desk: TheDesk,
     status: Status | None = None,
     limit: Annotated[int, Query(ge=1, le=100)] = 20,
-    after: Annotated[str | None, Query(description="The `last_id` of the page before.")] = None,
+    after: Cursor = None,
 ) -> JobList:
     """Jobs, newest first."""
     return await desk.store.jobs.page(status, limit, after)

@@ -29,6 +29,7 @@ class Simulator:
         self.models = list(models)
         self.scheduler = Scheduler(shape)
         self.faults = Faults()
+        self.key: str | None = None  # as with --api-key
         self.received: deque[bytes] = deque(maxlen=1_000)
         self._followers: dict[Sequence, tuple[asyncio.Queue[Token], int, bool]] = {}
         self._arrival = asyncio.Event()
@@ -158,6 +159,9 @@ class Simulator:
         try:
             if self.faults.loading and request.path != "/faults":
                 raise RefusedError(503, "The model is loading.")
+            guarded = self.key and request.path.startswith("/v1")
+            if guarded and request.headers.get("Authorization") != f"Bearer {self.key}":
+                return _json({"error": "Unauthorized"}, 401)
             return await handler(request)
         except RefusedError as refusal:
             return _json(refusal.body, refusal.status)

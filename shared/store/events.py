@@ -1,6 +1,7 @@
 """A job's events. The numbered log is the truth, and pub/sub is the fast way to its end."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
@@ -172,7 +173,7 @@ class Events:
         except UnavailableError:
             raise
         except StokerError:
-            gone = {"status": Status.CANCELLED, "position": None}
+            gone = {"status": Status.CANCELLED, "position": None, "finished_at": time.time()}
             return job if job.status.ended else job.model_copy(update=gone)
 
     async def _read(self, job_id: str, after: int) -> _Page:

@@ -55,6 +55,7 @@ async def test_prompts_that_only_look_odd_are_accepted(api):
 async def test_a_bad_query_or_route_gets_the_same_shape_of_error(api):
     for path, status, param in [
         ("/v1/jobs?limit=0", 400, "limit"),
+        ("/v1/jobs?after=job_x", 400, "after"),
         ("/v1/jobs?status=lost", 400, "status"),
         ("/v1/jobs/x?wait=nan", 400, "wait"),
         ("/v1/jobs/x/events?after=-1", 400, "after"),

@@ -7,6 +7,8 @@ import pty
 import signal
 from functools import partial
 
+import pytest
+
 from bench.simulator import text
 from bench.simulator.faults import Fault
 from bench.simulator.server import MODEL
@@ -20,7 +22,8 @@ async def test_ask_gives_a_pipe_the_answer_once_even_after_a_reset(fleet, engine
     assert (ran.status, ran.out, ran.err) == (0, text.answer("Hello", 24) + "\n", "")
 
 
-async def test_ask_streams_to_a_terminal_and_ctrl_c_cancels(fleet, engine):
+@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGHUP])
+async def test_ask_streams_to_a_terminal_and_an_interrupt_cancels(fleet, engine, interrupt):
     ours, theirs = pty.openpty()
     command = [STOKER, "ask", "--url", fleet.url, "--max-tokens", str(ENDLESS), "Hello"]
     # A shell that runs the tests in the background has SIGINT ignored, which children inherit.
@@ -29,7 +32,7 @@ async def test_ask_streams_to_a_terminal_and_ctrl_c_cancels(fleet, engine):
     loop, shown = asyncio.get_running_loop(), bytearray()
     loop.add_reader(ours, lambda: shown.extend(os.read(ours, 4096)))
     await until(lambda: shown)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(interrupt)
     assert await process.wait() == 130
     loop.remove_reader(ours)
     os.close(ours)

@@ -104,3 +104,17 @@ async def test_an_engine_without_metrics_is_fed_and_that_is_said_once(fleet, wor
     await until(lambda: engine.scheduler.stats.running == 64)
     assert (await fleet.status())["models"][0]["queued"]["normal"] == 6
     assert worker.log.read_text().count("no load metrics") == 1
+
+
+async def test_an_engine_that_wants_a_key_is_named_and_fed_with_it(stack, api, engine):
+    engine.key = "secret"
+    without = await stack.worker(engine.url)
+    await until(lambda: "--engine-key" in without.log.read_text())
+    await stack.worker(engine.url, engine_key="secret")
+    assert (await api.run(chat()))["status"] == "succeeded"
+
+
+async def test_a_worker_does_not_feed_the_queue_into_itself(stack, fleet):
+    mistaken = await stack.worker(fleet.url)
+    await until(lambda: "Stoker's own API" in mistaken.log.read_text())
+    await fleet.until_workers(1, "waiting")

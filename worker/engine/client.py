@@ -37,10 +37,12 @@ class EngineDownError(Exception):
 
 
 class Engine:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, key: str | None = None) -> None:
         self.address = without_secrets(url)
         self._pooled = _client(url, KEEP_ALIVE)
         self._unpooled = _client(url, 0)
+        if key:
+            self._pooled.headers["authorization"] = f"Bearer {key}"
 
     async def aclose(self) -> None:
         await self._pooled.aclose()
@@ -51,7 +53,11 @@ class Engine:
         health = await self._look("/health")
         if health.is_server_error:
             raise EngineDownError(f"/health answers {health.status_code}")
+        if health.headers.get("server") == "stoker":
+            raise EngineDownError("that is Stoker's own API, and --engine must name vLLM")
         reply = await self._look("/v1/models")
+        if reply.status_code == 401:
+            raise EngineDownError("it wants a key, or another one; set --engine-key")
         if not reply.is_success:
             raise EngineDownError(f"/v1/models answers {reply.status_code}")
         try:

@@ -10,8 +10,8 @@ from shared.outcomes import Failed, Faulted, HandedBack
 MAX_MESSAGE = 4_000
 
 
-def fault(cause: str, status: int = 502) -> Faulted:
-    return Faulted(JobError.of(status, "engine_error", cause[:MAX_MESSAGE]))
+def fault(cause: str, status: int = 502, message: str | None = None) -> Faulted:
+    return Faulted(JobError.of(status, "engine_error", message or cause), cause)
 
 
 def refusal(endpoint: Endpoint, status: int, body: bytes) -> Failed | Faulted | HandedBack:
@@ -51,7 +51,7 @@ def reported_error(reply: Json, status: int | None = None) -> Failed | Faulted |
         refused = JobError.of(status, "invalid_request", message)
         own = {field: str(error[field]) for field in ("type", "param") if error.get(field)}
         return Failed(refused.model_copy(update=own))
-    return fault(message, status if 500 <= status < 600 else 502)
+    return fault(f"The engine answered {status}.", status if 500 <= status < 600 else 502, message)
 
 
 def shortfall(endpoint: Endpoint, response: Json) -> Faulted | None:

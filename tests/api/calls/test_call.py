@@ -173,10 +173,17 @@ async def test_a_call_rides_out_a_restart_of_redis(stack, redis, fleet, engine, 
 async def test_a_long_list_fills_two_engines_lets_a_chat_by_and_comes_back_in_order(stack, api):
     engines = [Simulator(Shape(slots=32, step_seconds=0.005)) for _ in range(2)]
     for engine in engines:
+        engine.faults.hung = True  # Until there is a backlog, however slow this machine is.
         await stack.worker(await stack.enter_async_context(engine.serving(free_port())))
     await api.until_workers(2)
+
+    async def has_a_backlog():
+        return (await api.status())["models"][0]["queued"]["normal"] > 1_900
+
     prompts = [f"Prompt {number}" for number in range(2_000)]
     async with running(api.post(COMPLETIONS, json={"prompt": prompts, "max_tokens": 40})) as call:
+        await until(has_a_backlog)
+        engines[0].faults.hung = engines[1].faults.hung = False
         for engine in engines:
             await until(lambda engine=engine: engine.scheduler.stats.running == 32)
         assert (await api.post(CHAT, json=chat(max_tokens=1))).status_code == 200

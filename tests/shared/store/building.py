@@ -11,7 +11,7 @@ from shared.store.jobs import NewJob
 from tests.driving import until
 
 ANSWER = Answered(b'{"choices":[{"text":"yes"}]}')
-FAULT = Faulted(JobError.of(502, "engine_error", "It broke."))
+FAULT = Faulted(JobError.of(502, "engine_error", "It broke."), "It broke.")
 _JOB = NewJob(
     request=Request(Endpoint.COMPLETIONS, True, b'{"prompt":"?"}'),
     model="m",
