@@ -16,6 +16,6 @@ def response(frames: ContentStream) -> StreamingResponse:
 
 
 def data(json: bytes) -> bytes:
-    for raw, escaped in _LINE_BREAKS:
+    for raw, escaped in () if json.isascii() else _LINE_BREAKS:
         json = json.replace(raw, escaped)
     return b"data: %b\n\n" % json

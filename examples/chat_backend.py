@@ -43,7 +43,7 @@ async def page() -> FileResponse:
 
 @app.post("/chat")
 async def chat(question: Question, request: Request) -> StreamingResponse:
-    lines = (json.dumps(each) + "\n" async for each in relay(request.state.http, question))
+    lines = relay(request.state.http, question)
     headers = {"X-Accel-Buffering": "no"}
     return StreamingResponse(lines, media_type="application/x-ndjson", headers=headers)
 
@@ -56,21 +56,26 @@ def prepare(message: str) -> list[dict[str, str]]:
     ]
 
 
-async def relay(http: aiohttp.ClientSession, question: Question) -> AsyncIterator[dict[str, str]]:
+async def relay(http: aiohttp.ClientSession, question: Question) -> AsyncIterator[str]:
     body = {"messages": prepare(question.message), "max_tokens": question.max_tokens}
-    url = f"{STOKER_URL}/v1/chat/completions"
+    url, rest = f"{STOKER_URL}/v1/chat/completions", b""
     try:
         async with http.post(url, json={**body, "stream": True}) as reply:
             if not reply.ok:
-                yield {"error": (await reply.json())["error"]["message"]}
+                yield for_the_page(await reply.read())
                 return
-            async for line in reply.content:
-                if not line.startswith(b"data: {"):
-                    continue  # A keep-alive, or [DONE].
-                match json.loads(line.removeprefix(b"data: ")):
-                    case {"error": {"message": message}}:
-                        yield {"error": message}
-                    case {"choices": [{"delta": {"content": text}}]} if text:
-                        yield {"text": text}
+            # One write for each read, so that a busy server catches up in larger steps.
+            async for read in reply.content.iter_any():
+                *lines, rest = (rest + read).split(b"\n")
+                yield "".join(for_the_page(line[6:]) for line in lines if line[:7] == b"data: {")
     except aiohttp.ClientError:
-        yield {"error": "The model cannot be reached."}
+        yield json.dumps({"error": "The model cannot be reached."}) + "\n"
+
+
+def for_the_page(chunk: bytes) -> str:
+    match json.loads(chunk):
+        case {"choices": [{"delta": {"content": text}}]} if text:
+            return json.dumps({"text": text}) + "\n"
+        case {"error": {"message": message}}:
+            return json.dumps({"error": message}) + "\n"
+    return ""

@@ -7,6 +7,7 @@ grows with the load, and costs an idle worker no delay.
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from shared.errors import UnavailableError
 from shared.events import Delta
@@ -21,6 +22,15 @@ MAX_DELTAS = 256
 MAX_TEXT = 4_096
 
 
+@dataclass(slots=True)
+class _Unsent:
+    """Chunks that share an envelope, and so can go as one delta."""
+
+    envelope: Json | None
+    choices: list[Json]
+    text: str
+
+
 class Stream:
     """The deltas of one attempt that are still to be sent."""
 
@@ -30,7 +40,7 @@ class Stream:
         self.sent.set()
         self._on_refused = on_refused
         self._seq = claim.seq
-        self._unsent: deque[Delta] = deque()
+        self._unsent: deque[_Unsent] = deque()
         self._envelope: Json | None = None
 
     @property
@@ -44,28 +54,27 @@ class Stream:
     def add(self, choices: list[Json], envelope: Json) -> None:
         changed, self._envelope = envelope != self._envelope, envelope
         if changed or not self._unsent:
-            self._unsent.append(self._delta("", envelope if changed else None))
+            self._unsent.append(_Unsent(envelope if changed else None, [], ""))
         self._unsent[-1].text += new_text(choices)
         self._unsent[-1].choices += choices
         self.sent.clear()
 
     def next_delta(self) -> Delta:
-        delta = self._unsent.popleft()
-        if len(delta.text) > MAX_TEXT:
-            self._unsent.appendleft(self._delta(delta.text[MAX_TEXT:]))
-            delta.text = delta.text[:MAX_TEXT]
-        self._seq = delta.seq = self._seq + 1
-        return delta
+        unsent = self._unsent.popleft()
+        if rest := unsent.text[MAX_TEXT:]:
+            self._unsent.appendleft(_Unsent(None, [], rest))
+        self._seq += 1
+        return Delta(
+            job_id=self.claim.job_id,
+            seq=self._seq,
+            text=unsent.text[:MAX_TEXT],
+            choices=unsent.choices,
+            envelope=unsent.envelope,
+        )
 
     def refuse(self) -> None:
         self._unsent.clear()
         self._on_refused()
-
-    def _delta(self, text: str, envelope: Json | None = None) -> Delta:
-        # Not validated: this runs for every token, and the values are our own.
-        return Delta.model_construct(
-            job_id=self.claim.job_id, seq=0, type="delta", text=text, choices=[], envelope=envelope
-        )
 
 
 class Publisher:

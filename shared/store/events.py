@@ -33,23 +33,31 @@ class Inbox:
 
     def __init__(self) -> None:
         self.messages: deque[bytes] = deque()
-        self._arrival = asyncio.Event()
+        self._arrival: asyncio.Future[None] | None = None
 
     def put(self, message: bytes) -> None:
         if message == NUDGE or len(self.messages) >= PAGE:
             self.messages.clear()
             message = NUDGE
         self.messages.append(message)
-        self._arrival.set()
+        self._wake()
 
     async def get(self) -> bytes | None:
         """The next message, or None after a silence."""
         if not self.messages:
-            self._arrival.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(SILENCE):
-                    await self._arrival.wait()
+            # This runs for every token, and an Event under a timeout costs several times as much.
+            loop = asyncio.get_running_loop()
+            self._arrival = loop.create_future()
+            silence = loop.call_later(SILENCE, self._wake)
+            try:
+                await self._arrival
+            finally:
+                silence.cancel()
         return self.messages.popleft() if self.messages else None
+
+    def _wake(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
 
 @dataclass(frozen=True, slots=True)

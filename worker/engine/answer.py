@@ -22,13 +22,18 @@ class Answer:
     def __init__(self, endpoint: Endpoint) -> None:
         self._chat = endpoint is Endpoint.CHAT
         self._merged: Json = {}
+        self._envelope: Json = {}
+        self._choices = _Indexed()
 
-    def add(self, chunk: Json) -> None:
-        _merge(self._merged, chunk)
+    def add(self, choices: list[Json], envelope: Json) -> None:
+        if envelope != self._envelope:
+            self._envelope = envelope
+            _merge(self._merged, envelope)
+        _merge_entries(self._choices, choices)
 
     def response(self) -> Json:
-        response: Json = _joined(self._merged)
-        for choice in response.setdefault("choices", []):
+        response: Json = _joined({**self._merged, "choices": self._choices})
+        for choice in response["choices"]:
             choice.setdefault("stop_reason", None)
             if self._chat:
                 choice["message"] = _as_message(choice.pop("delta", None) or {})
@@ -57,14 +62,17 @@ def _merge(whole: Json, part: Json) -> None:
                 whole[field] = value
         elif isinstance(value, dict):
             _merge(_slot(whole, field, dict), value)
-        elif field in ("choices", "tool_calls"):
-            entries = _slot(whole, field, _Indexed)
-            for entry in value:
-                _merge(entries.setdefault(entry.get("index", 0), {}), entry)
+        elif field == "tool_calls":
+            _merge_entries(_slot(whole, field, _Indexed), value)
         elif isinstance(value, list) and not field.startswith("prompt_"):
             _slot(whole, field, list).extend(value)
         else:
             whole[field] = value
+
+
+def _merge_entries(entries: _Indexed, parts: list[Json]) -> None:
+    for part in parts:
+        _merge(entries.setdefault(part.get("index", 0), {}), part)
 
 
 def _slot(whole: Json, field: str, kind: type) -> Any:

@@ -1,5 +1,6 @@
 """Speaks HTTP to one vLLM server."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import aclosing
@@ -25,6 +26,9 @@ STALE_WITHIN = 1.0
 # No read timeout: a job may wait or think for as long as its own `timeout` allows.
 JOB_TIMEOUTS = httpx.Timeout(None, connect=10)
 LOOK_TIMEOUT = 10.0
+# A worker that is short of CPU finds hundreds of chunks in every read. It takes them this many
+# at a time, so that heartbeats and new chats do not wait behind them all.
+CHUNKS_PER_TURN = 4
 
 # Takes a chunk's choices, and the rest of its fields.
 OnChoices = Callable[[list[Json], Json], None]
@@ -138,16 +142,19 @@ def _read_whole(request: Request, body: bytes) -> Outcome:
 async def _read_stream(request: Request, reply: httpx.Response, on_choices: OnChoices) -> Outcome:
     splitter, answer, complete = EventSplitter(), Answer(request.endpoint), False
     async for read in reply.aiter_raw():
-        for data in splitter.feed(read):
+        for number, data in enumerate(splitter.feed(read), 1):
+            if number % CHUNKS_PER_TURN == 0:
+                await asyncio.sleep(0)
             if data == b"[DONE]":
                 complete = True  # Reading on to the end keeps the connection for the next job.
                 continue
             chunk = orjson.loads(data)
             if faults.is_error(chunk):
                 return faults.reported_error(chunk)
-            answer.add(chunk)
+            choices = chunk.pop("choices", None) or []
+            answer.add(choices, chunk)
             # An abort is kept from viewers, who might take it for the answer's end.
-            if (choices := chunk.pop("choices", None)) and not faults.is_aborted(choices):
+            if choices and not faults.is_aborted(choices):
                 on_choices(choices, chunk)
     if not complete:
         return faults.fault("The engine's stream ended early.")
