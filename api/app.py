@@ -19,7 +19,6 @@ def create_app(desk: Desk) -> FastAPI:
         responses=openapi.ERRORS,
         generate_unique_id_function=lambda route: route.name,
         redoc_url=None,
-        root_path=desk.settings.root_path,
     )
     if origins := desk.settings.cors_origin:
         app.add_middleware(

@@ -51,6 +51,7 @@ async def serve(settings: ApiSettings) -> None:
             config = uvicorn.Config(
                 create_app(desk),
                 lifespan="off",
+                root_path=settings.root_path,
                 log_config=None,
                 access_log=False,
                 headers=[("server", "stoker")],  # So that no worker takes us for its engine.

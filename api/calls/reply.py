@@ -95,7 +95,9 @@ class StreamedReply(WholeReply):
                             await self._write(_frames(chunks))
                     case "reset" if envelope:  # What a caller has been sent cannot be taken back.
                         message = "The engine was interrupted in the middle of this answer."
-                        raise StokerError(502, "engine_error", f"{message} Send it again.")
+                        failure = StokerError(502, "engine_error", f"{message} Send it again.")
+                        await self._desk.store.jobs.fail(job.id, failure.error)
+                        raise failure
                     case "done" if encoded.seq > seq + 1:
                         message = "The stream was read so slowly that the rest of it has expired."
                         raise StokerError(504, "events_expired", message)

@@ -11,7 +11,7 @@ from typing import Any
 from arq.jobs import serialize_job
 from pydantic_core import to_json
 
-from shared.errors import OutOfMemoryError, StokerError, no_such_job
+from shared.errors import JobError, OutOfMemoryError, StokerError, no_such_job
 from shared.jobs import Job, JobList, Json, Priority, Request, Size, Status, new_job_id
 from shared.store import keys, records
 from shared.store.connection import UNCLAIMED_BODY_SECONDS, Command, Connection
@@ -114,6 +114,9 @@ class Jobs:
     async def cancel(self, job_id: str) -> Job:
         await self._connection.run("cancel", job_id)
         return await self.get(job_id)
+
+    async def fail(self, job_id: str, error: JobError) -> None:
+        await self._connection.run("cancel", job_id, error.model_dump_json())
 
     async def release(
         self, ids: Sequence[str], named: str, keep_job: float, keep_events: float

@@ -93,5 +93,6 @@ async def test_hanging_up_frees_the_slot_queued_or_running(proxied, engine, stre
 async def test_links_carry_the_prefix(proxied):
     reply = await proxied.post("/v1/jobs", json={"input": chat()})
     assert reply.headers["location"] == f"/llm/v1/jobs/{reply.json()['id']}"
+    assert (await proxied.get("/v1/models/")).headers["location"].endswith("/llm/v1/models")
     assert "'/llm/openapi.json'" in (await proxied.get("/docs")).text
     assert (await proxied.get("/openapi.json")).json()["servers"] == [{"url": "/llm"}]

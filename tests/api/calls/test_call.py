@@ -95,7 +95,8 @@ async def test_a_stream_is_retried_unseen_only_until_it_has_sent_something(fleet
     engine.faults.requests = [Fault(kind=kind, after_tokens=3)]
     *chunks, last = chunks_of((await fleet.post(CHAT, json=chat(stream=True))).text)
     assert (said(chunks), last["error"]["code"]) == (text.answer("Hello", 3), "engine_error")
-    await fleet.until_statuses("cancelled", "succeeded")
+    cut, _ = await fleet.until_statuses("failed", "succeeded")
+    assert cut["error"]["code"] == "engine_error"
 
 
 async def test_a_call_whose_job_is_cancelled_by_another_is_told(fleet):

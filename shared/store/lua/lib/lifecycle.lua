@@ -52,11 +52,12 @@ local function expire(job)
   end_job(job, 'expired', job_error(504, 'expired', message))
 end
 
-local function cancel(job)
+-- With an error, the job fails instead.
+local function cancel(job, error)
   if job.status == 'running' then
     call('PUBLISH', keys.ABORT_CHANNEL(job.worker), job.claim .. ' ' .. job.id)
   end
-  if not has_ended(job) then end_job(job, 'cancelled') end
+  if not has_ended(job) then end_job(job, error and 'failed' or 'cancelled', error) end
 end
 
 local function hand_back(job)
