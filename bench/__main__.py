@@ -24,7 +24,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "crowd": chats.crowd,
     "idle": chats.idle,
     "long-list": calls.long_list,
-    "back-end": calls.back_end,
+    **{f"back-end-{speed}": partial(calls.back_end, speed=speed) for speed in (25, 50)},
     "hang-up": calls.hang_up,
     "bench-serve": calls.bench_serve,
 }

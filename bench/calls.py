@@ -104,8 +104,10 @@ async def long_list(stack: Stack) -> list[Figure]:
     ]
 
 
-async def back_end(stack: Stack) -> list[Figure]:
-    api = await _fleet(stack, await stack.simulator(CHAT_ENGINE))
+async def back_end(stack: Stack, speed: int) -> list[Figure]:
+    """`speed` is the tokens a second of each chat."""
+    shape = Shape(step_seconds=1 / speed - CHATS * Shape().seconds_per_sequence)
+    api = await _fleet(stack, await stack.simulator(shape))
     url = await stack.chat_backend(api) + "/chat"
     streaming = asyncio.Barrier(CHATS + 1)
 
@@ -123,7 +125,7 @@ async def back_end(stack: Stack) -> list[Figure]:
         busy = await _times(lambda: _first_line(http, url, {"message": "Hello"}))
         for other in others:
             other.cancel()
-    name = f"Simulated, the example back end with {CHATS} chats streaming"
+    name = f"Simulated, the example back end with {CHATS} chats at {speed} tokens/s"
     return [
         _beside_idle(f"{name}: a new chat's first token, median", percentile(busy, 0.5), idle, 3)
     ]

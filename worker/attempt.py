@@ -25,7 +25,7 @@ class Attempt:
 
     @property
     def has_streamed(self) -> bool:
-        return self._stream.has_begun
+        return self._stream.chunks > 0
 
     async def run(self, request: Request) -> Outcome:
         """Returns as soon as the engine is done. The last deltas may still be on their way."""

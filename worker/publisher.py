@@ -1,13 +1,15 @@
 """Sends the new tokens of all of a worker's jobs to Redis.
 
-One call carries whatever has gathered, and the next starts when that one returns. Batching so
-grows with the load, and costs an idle worker no delay.
+One call carries whatever is due, and the next starts when that one returns. An answer's first and
+last tokens are due at once. Those between gather for a moment that grows with the number of
+streams, since every delta costs Redis, the API and the viewer the same, whatever it holds.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from shared.errors import UnavailableError
 from shared.events import Delta
@@ -20,6 +22,11 @@ RETRY_DELAY = 0.25
 # Bounds on one call, and on the text of one delta, which does pass through Lua.
 MAX_DELTAS = 256
 MAX_TEXT = 4_096
+# Seconds. At the longest, a viewer's text still grows twenty times a second.
+GATHER_PER_STREAM = 0.000_5
+LONGEST_GATHERING = 0.05
+# A chat's role, and its first token.
+OPENING_CHUNKS = 2
 
 
 @dataclass(slots=True)
@@ -36,6 +43,7 @@ class Stream:
 
     def __init__(self, claim: Claim, on_refused: Callable[[], None]) -> None:
         self.claim = claim
+        self.chunks = 0
         self.sent = asyncio.Event()
         self.sent.set()
         self._on_refused = on_refused
@@ -44,14 +52,11 @@ class Stream:
         self._envelope: Json | None = None
 
     @property
-    def has_begun(self) -> bool:
-        return self._envelope is not None
-
-    @property
     def has_more(self) -> bool:
         return bool(self._unsent)
 
     def add(self, choices: list[Json], envelope: Json) -> None:
+        self.chunks += 1
         changed, self._envelope = envelope != self._envelope, envelope
         if changed or not self._unsent:
             self._unsent.append(_Unsent(envelope if changed else None, [], ""))
@@ -80,28 +85,47 @@ class Stream:
 class Publisher:
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._due: deque[Stream] = deque()
+        self._due: dict[Stream, None] = {}
+        self._gathering: dict[Stream, None] = {}
+        self._gather_for = 0.0
         self._wake = asyncio.Event()
 
     def publish(self, stream: Stream, choices: list[Json], envelope: Json) -> None:
-        if stream.sent.is_set():
-            self._due.append(stream)
-            self._wake.set()
         stream.add(choices, envelope)
+        if stream.chunks <= OPENING_CHUNKS or choices[-1].get("finish_reason"):
+            self._due[stream] = None
+            self._wake.set()
+            return
+        if not self._gathering:
+            asyncio.get_running_loop().call_later(self._gather_for, self._end_gathering)
+        self._gathering[stream] = None
 
     async def run(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
             while self._due:
-                streams = [self._due.popleft() for _ in range(min(len(self._due), MAX_DELTAS))]
-                for stream, accepted in zip(streams, await self._append(streams), strict=True):
-                    if not accepted:
-                        stream.refuse()
-                    if stream.has_more:
-                        self._due.append(stream)
-                    else:
-                        stream.sent.set()
+                await self._send_some()
+
+    def _end_gathering(self) -> None:
+        self._gather_for = min(len(self._gathering) * GATHER_PER_STREAM, LONGEST_GATHERING)
+        self._due |= self._gathering
+        self._gathering = {}
+        self._wake.set()
+
+    async def _send_some(self) -> None:
+        some = list(islice(self._due, MAX_DELTAS))
+        for stream in some:
+            del self._due[stream]
+        if not (streams := [stream for stream in some if stream.has_more]):
+            return
+        for stream, accepted in zip(streams, await self._append(streams), strict=True):
+            if not accepted:
+                stream.refuse()
+            if not stream.has_more:
+                stream.sent.set()
+            elif stream not in self._gathering:
+                self._due[stream] = None
 
     async def _append(self, streams: list[Stream]) -> list[bool]:
         deltas = [(stream.claim, stream.next_delta()) for stream in streams]
