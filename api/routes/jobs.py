@@ -19,7 +19,7 @@ Wait = Annotated[
 ]
 Cursor = Annotated[
     str | None,
-    Query(pattern="^job_[0-9a-f]+$", description="The `last_id` of the page before."),
+    Query(pattern="^(job_[0-9a-f]+)?$", description="The `last_id` of the page before."),
 ]
 IdempotencyKey = Annotated[
     str | None,
