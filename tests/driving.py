@@ -151,3 +151,16 @@ async def up_to(events, kind):
     while seen[-1]["type"] != kind:
         seen.append(await anext(events))
     return seen
+
+
+async def assert_hang_ups_cancel(api, engine, stream):
+    """Hang up on a queued call and on a running one. The worker must have one slot."""
+    body = chat(stream=stream, max_tokens=ENDLESS)
+    async with running(api.post("/v1/chat/completions", json=body)):
+        await until(lambda: engine.scheduler.stats.running)
+        async with running(api.post("/v1/chat/completions", json=body)):
+            await api.until_statuses("queued", "running")
+        await api.until_statuses("cancelled", "running")
+    await api.until_statuses("cancelled", "cancelled")
+    await until(lambda: not engine.scheduler.has_work)
+    assert len(engine.received) == 1

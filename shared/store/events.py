@@ -45,7 +45,7 @@ class Inbox:
     async def get(self) -> bytes | None:
         """The next message, or None after a silence."""
         if not self.messages:
-            # This runs for every token, and an Event under a timeout costs several times as much.
+            # This runs for every token, so it is a bare future and not an Event under a timeout.
             loop = asyncio.get_running_loop()
             self._arrival = loop.create_future()
             silence = loop.call_later(SILENCE, self._wake)

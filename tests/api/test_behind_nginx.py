@@ -9,7 +9,7 @@ import pytest
 
 from bench.simulator import text
 from cli.children import Child, free_port
-from tests.driving import ENDLESS, Api, chat, running, until
+from tests.driving import ENDLESS, Api, assert_hang_ups_cancel, chat, until
 
 CHAT = "/v1/chat/completions"
 CONFIG = """
@@ -81,13 +81,7 @@ async def test_streams_stay_open_past_the_read_timeout_and_are_not_buffered(prox
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_hanging_up_frees_the_slot_queued_or_running(proxied, engine, stream):
-    body = chat(stream=stream, max_tokens=ENDLESS)
-    async with running(proxied.post(CHAT, json=body)):
-        await until(lambda: engine.scheduler.stats.running)
-        async with running(proxied.post(CHAT, json=body)):
-            await proxied.until_statuses("queued", "running")
-        await proxied.until_statuses("cancelled", "running")
-    await until(lambda: not engine.scheduler.has_work)
+    await assert_hang_ups_cancel(proxied, engine, stream)
 
 
 async def test_links_carry_the_prefix(proxied):

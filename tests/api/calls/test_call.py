@@ -11,7 +11,7 @@ from bench.simulator.faults import Fault
 from bench.simulator.scheduler import Shape
 from bench.simulator.server import MODEL, Simulator
 from cli.children import free_port
-from tests.driving import ENDLESS, Api, chat, chunks_of, running, until
+from tests.driving import ENDLESS, Api, assert_hang_ups_cancel, chat, chunks_of, running, until
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 either_way = pytest.mark.parametrize("stream", [False, True])
@@ -48,15 +48,7 @@ async def test_a_delivered_job_is_kept_only_as_long_as_its_events(stack, fleet, 
 @either_way
 async def test_a_caller_that_hangs_up_cancels_its_job_queued_or_running(stack, api, engine, stream):
     await stack.worker(engine.url, max_running=1)
-    body = chat(stream=stream, max_tokens=ENDLESS)
-    async with running(api.post(CHAT, json=body)):
-        await until(lambda: engine.scheduler.stats.running)
-        async with running(api.post(CHAT, json=body)):
-            await api.until_statuses("queued", "running")
-        await api.until_statuses("cancelled", "running")
-    await api.until_statuses("cancelled", "cancelled")
-    await until(lambda: not engine.scheduler.has_work)
-    assert len(engine.received) == 1
+    await assert_hang_ups_cancel(api, engine, stream)
 
 
 async def test_bad_input_is_refused_in_the_words_of_the_route(fleet):
