@@ -31,6 +31,8 @@ from shared.setting_types import (
     Window,
 )
 
+# Tokens a second: about twice as fast as people read.
+READING_SPEED = 10
 # Kubernetes kills a pod 30 s after it asks it to stop.
 GRACE = 25
 
@@ -143,6 +145,13 @@ class FeedingSettings(_Service):
         default=None, ge=1, title="N", description="Claim no more once this many sequences run."
     )
     # Several times the longest step of a GPU, and a step of most models on a CPU.
+    reading_speed: float = Field(
+        default=READING_SPEED,
+        ge=0,
+        allow_inf_nan=False,
+        title="TOKENS",
+        description="Tokens a second that chats keep while other prompts are read. 0 is off.",
+    )
     hang_timeout: Seconds = Field(
         default=60,
         ge=1,

@@ -21,9 +21,13 @@ REFILL = 0.1
 # Embeddings and one-token jobs come and go between two readings of the gauges. So work that no
 # gauge shows is believed, up to what the engine gets through in this many seconds.
 UNSEEN = 0.5
+# vLLM reserves no KV cache for answers to grow in. For this many seconds after it has had to
+# preempt one, the limit keeps the cache this full.
+PREEMPTION_MEMORY = 30.0
+FULL_CACHE = 0.98
 # A limit that grows by this factor from one sample to the next has further to go.
 RISE = 1.03
-# Seconds for which a ceiling is trusted while it is not being touched.
+# Seconds for which a ceiling is trusted while it is not being touched, and then is doubted.
 CEILING_MEMORY = 10.0
 
 
@@ -31,27 +35,26 @@ class Limit:
     def __init__(self) -> None:
         self.value = FIRST_LIMIT
         self.rising = True
+        self.is_found = False
         self.is_shared = False
         self._probe: float = MAX_SMALL_MARGIN
         self._previous = Load(running=0, waiting=0)
         self._ceiling = 0
-        self._ceiling_at = -math.inf
+        self._ceiling_at = self._preempted_at = -math.inf
 
     def update(self, load: Load, in_flight: int, endings_per_second: float, now: float) -> None:
         """Take in a sample that differs from the one before."""
         served = min(in_flight - load.waiting, load.running + endings_per_second * UNSEEN)
+        capacity = _capacity(load, served, endings_per_second)
         widest = widest_margin(min(served, load.running))
         self.is_shared = load.running + load.waiting > in_flight + MIN_MARGIN
         # A burst also waits for a step or two, to be prefilled, but then the batch grows.
-        at_ceiling = (
-            load.waiting > 0
-            and self._previous.waiting > 0
-            and load.running <= self._previous.running
-        )
-        if at_ceiling:
+        is_stuck = self._previous.waiting and load.running <= self._previous.running
+        is_as_before = self.is_on_trial(now) and load.running <= self._ceiling
+        if load.waiting and (is_stuck or is_as_before):
             self._probe = max(self._probe / 2, MIN_MARGIN)
-            self._ceiling, self._ceiling_at = max(1, round(served)), now
-        elif not load.waiting and load.running >= (self.ceiling(now) or 0):
+            self._ceiling, self._ceiling_at = capacity, now
+        elif not load.waiting and (self.doubted_for(now) or load.running >= self._ceiling):
             self._probe = min(self._probe * 2, widest)
         self._ceiling = max(self._ceiling, int(min(served, load.running)))
 
@@ -59,6 +62,8 @@ class Limit:
         # Where nothing waits, a low count says that there is little work, not little room.
         self.rising = not load.waiting and limit > self.value * RISE
         self.value = max(1, limit if load.waiting else max(limit, self.value))
+        self.is_found = load.waiting > 0 and not self.doubted_for(now)
+        self._spare_the_cache(load, capacity, now)
         self._previous = load
 
     def cut_to(self, sequences: int) -> None:
@@ -66,8 +71,31 @@ class Limit:
 
     def ceiling(self, now: float) -> int | None:
         """What the engine served when it was last seen full, if that was lately."""
-        return self._ceiling if now - self._ceiling_at < CEILING_MEMORY else None
+        return self._ceiling if self.doubted_for(now) < CEILING_MEMORY else None
+
+    def is_on_trial(self, now: float) -> bool:
+        return 0 < self.doubted_for(now) < CEILING_MEMORY
+
+    def doubted_for(self, now: float) -> float:
+        """Seconds for which the ceiling has been due to be tried again."""
+        return max(0, now - self._ceiling_at - CEILING_MEMORY)
+
+    def _spare_the_cache(self, load: Load, capacity: int, now: float) -> None:
+        if self._previous.running and load.preemptions > self._previous.preemptions:
+            self._preempted_at = now
+        if load.kv_usage and now - self._preempted_at < PREEMPTION_MEMORY:
+            fitting = max(1, round(capacity * FULL_CACHE / load.kv_usage))
+            if fitting < self.value:
+                self.value = self._ceiling = fitting
+                self._ceiling_at, self.is_found = now, True
 
 
 def widest_margin(batch: float) -> float:
     return max(MAX_SMALL_MARGIN, batch * MAX_MARGIN_SHARE)
+
+
+def _capacity(load: Load, served: float, endings_per_second: float) -> int:
+    """`served` counts work that is still on its way, so the gauge is better where it sees most."""
+    if endings_per_second * UNSEEN < load.running / 4:
+        served = min(served, load.running + endings_per_second * REFILL)
+    return max(1, round(served))

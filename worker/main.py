@@ -28,7 +28,7 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
     worker_id = f"{socket.gethostname()}-{secrets.token_hex(3)}"
     engine = Engine(engine_url, settings.engine_key)
     async with Store(settings.redis) as store, aclosing(engine):
-        admission = Admission(settings.max_running)
+        admission = Admission(settings.max_running, settings.reading_speed)
         monitor = Monitor(engine, admission)
         publisher = Publisher(store.log)
         means = Means(engine, monitor, publisher, store.log)

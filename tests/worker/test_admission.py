@@ -7,23 +7,13 @@ import pytest
 from bench.figures import percentile
 from bench.simulator.scheduler import Shape
 from shared.jobs import Priority, Size
-from tests.worker.virtual import Flood, Work, run
+from tests.worker.virtual import Flood, Work, backlog, beside_a_flood, run
 from worker.admission import BLIND_LIMIT, Admission
 from worker.engine.load import Load
+from worker.limit import CEILING_MEMORY
 from worker.sampling import SLOW
 
 ONE = Size(1, 10)
-
-
-def backlog(jobs, prompt=80, tokens=range(100, 301), n=1, **fields):
-    draw = random.Random(0)
-    return [Work(prompt, [draw.choice(tokens) for _ in range(n)], **fields) for _ in range(jobs)]
-
-
-def beside_a_flood(shape, works, feeders=None):
-    flood = run(shape, works, [Flood()])
-    result = run(shape, works, feeders)
-    return result, flood.seconds / result.seconds
 
 
 def queue_is_short(result):
@@ -62,6 +52,13 @@ def test_a_full_kv_cache_is_a_ceiling_too():
     assert percentile((waiting for *_, waiting in result.steps), 0.5) <= 8
 
 
+def test_a_kv_cache_that_has_overflowed_is_given_room():
+    shape, works = Shape(kv_tokens=200_000), backlog(600, prompt=2_000, tokens=range(200, 601))
+    flood, ours = run(shape, works, [Flood()]), run(shape, works)
+    assert ours.stats[-1][1].preemptions < flood.stats[-1][1].preemptions / 2
+    assert ours.seconds <= flood.seconds
+
+
 @pytest.mark.parametrize("tokens", [[0], range(1, 6)], ids=str)
 @pytest.mark.parametrize(("slots", "jobs"), [(16, 6_000), (256, 20_000)])
 def test_work_that_the_gauges_barely_see_does_not_starve_the_engine(slots, jobs, tokens):
@@ -98,6 +95,24 @@ def test_the_first_chat_after_a_quiet_time_does_not_wait_for_a_wave_to_end(slots
     assert max(chat.first_token - chat.arrives for chat in chats) <= 3 * 0.03
     assert 0 < result.handed_back <= len(chats) * (max(8, slots / 8) + 2)
     assert share >= 0.97
+
+
+def test_chats_that_hold_many_slots_still_pass_the_work_that_tries_the_ceiling():
+    draw = random.Random(0)
+    chats = [Work(80, [200], Priority.INTERACTIVE, draw.uniform(8, 50)) for _ in range(600)]
+    _, share = beside_a_flood(Shape(), backlog(3_000) + chats)
+    assert percentile((chat.waited for chat in chats), 0.99) <= 4 * 0.021
+    assert share >= 0.95
+
+
+def test_a_ceiling_that_rises_is_found_while_chats_keep_coming():
+    heavy, light = backlog(250, prompt=4_000), backlog(3_000)
+    chats = [Work(80, [50], Priority.INTERACTIVE, at / 2) for at in range(120)]
+    result = run(Shape(kv_tokens=200_000), heavy + light + chats)
+    soon_after = max(work.ended for work in heavy) + CEILING_MEMORY + 10
+    assert soon_after < chats[-1].arrives
+    assert result.stats_at(10).running < 50
+    assert result.stats_at(soon_after).running > 230
 
 
 def test_a_burst_of_chats_takes_the_headroom_and_no_more_from_other_work():

@@ -1,8 +1,11 @@
 """Runs admission against the simulator's scheduler in virtual time, with a network's delays."""
 
 import heapq
+import random
+from bisect import bisect_left
 from collections import deque
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import asdict, dataclass, field
 from itertools import count
 
 from bench.simulator.scheduler import Scheduler, Sequence
@@ -21,8 +24,17 @@ class Work:
     priority: Priority = Priority.NORMAL
     arrives: float = 0.0
     first_token: float | None = None
+    ended: float = 0.0
     sequences: list = field(default_factory=list)  # of its attempt
     unended: int = 0
+
+    @property
+    def waited(self):
+        return self.first_token - self.arrives
+
+    @property
+    def speed(self):
+        return (self.answers[0] - 1) / (self.ended - self.first_token)
 
 
 @dataclass
@@ -30,6 +42,10 @@ class Result:
     seconds: float = 0.0
     handed_back: int = 0
     steps: list = field(default_factory=list)  # (time, running, waiting) while there is a backlog
+    stats: list = field(default_factory=list)  # (time, stats) after every step
+
+    def stats_at(self, seconds):
+        return self.stats[bisect_left(self.stats, seconds, key=lambda each: each[0]) - 1][1]
 
 
 class Flood:
@@ -96,6 +112,7 @@ def run(shape, works, feeders=None):
                 work.unended -= 1
                 if not work.unended:
                     later(now + ONE_WAY, answered, work, feeder)
+        result.stats.append((now, copy(scheduler.stats)))
         if others:
             result.steps.append((now, scheduler.stats.running, scheduler.stats.waiting))
         if stepping := scheduler.has_work:
@@ -104,7 +121,7 @@ def run(shape, works, feeders=None):
     def answered(now, work, feeder):
         nonlocal left
         left -= 1
-        result.seconds = now
+        result.seconds = work.ended = now
         feeder.end(work, now, answered=True)
         refill(now)
 
@@ -112,8 +129,7 @@ def run(shape, works, feeders=None):
         stats = scheduler.stats
         for feeder in feeders:
             if feeder.wants_sample(now):
-                tokens = (stats.prompt_tokens, stats.generation_tokens)
-                feeder.observe(Load(stats.running, stats.waiting, stats.kv_usage, *tokens), now)
+                feeder.observe(Load(**asdict(stats)), now)
         refill(now)
         later(now + TICK + ONE_WAY, tick)
 
@@ -125,3 +141,14 @@ def run(shape, works, feeders=None):
         at, _, action, args = heapq.heappop(agenda)
         action(at, *args)
     return result
+
+
+def backlog(jobs, prompt=80, tokens=range(100, 301), n=1, **fields):
+    draw = random.Random(0)
+    return [Work(prompt, [draw.choice(tokens) for _ in range(n)], **fields) for _ in range(jobs)]
+
+
+def beside_a_flood(shape, works, feeders=None):
+    flood = run(shape, works, [Flood()])
+    result = run(shape, works, feeders)
+    return result, flood.seconds / result.seconds
