@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import gc
 import io
 import resource
 import sys
@@ -186,6 +187,9 @@ def _serve(role: str, log_level: str, service: Coroutine[Any, Any, None]) -> Non
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # By default the collector keeps looking at modules, and at tokens that are about to be sent.
+    gc.freeze()
+    gc.set_threshold(10_000)
     try:
         uvloop.run(service)
     except ExceptionGroup as errors:

@@ -22,9 +22,9 @@ RETRY_DELAY = 0.25
 # Bounds on one call, and on the text of one delta, which does pass through Lua.
 MAX_DELTAS = 256
 MAX_TEXT = 4_096
-# Seconds. At the longest, a viewer's text still grows twenty times a second.
+# Seconds. At the longest, a viewer's text still grows ten times a second.
 GATHER_PER_STREAM = 0.000_5
-LONGEST_GATHERING = 0.05
+LONGEST_GATHERING = 0.1
 # A chat's role, and its first token.
 OPENING_CHUNKS = 2
 

@@ -5,12 +5,14 @@ import os
 import time
 from typing import Any, cast
 
+import hiredis
 from redis.asyncio import BlockingConnectionPool
 from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from shared.errors import FatalError
 
@@ -28,20 +30,31 @@ class _Mended(AbstractConnection):
         if self._writer:
             self._writer.transport.abort()
 
+    @property
+    def is_closed_by_server(self) -> bool:
+        return bool(self._reader and (self._reader.at_eof() or self._reader.exception()))
+
+    def pack_command(self, *args: Any) -> list[bytes]:
+        """In C, as only redis-py's blocking client does. A name may be of two words."""
+        return [hiredis.pack_command((*args[0].split(), *args[1:]))]
+
     async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
-        task = asyncio.current_task()
-        assert task
-        cancellations = task.cancelling()
+        """Keeps the time itself, since redis-py would use `asyncio.wait_for`.
+
+        That takes a task for every command, and in Python 3.11 it drops a cancellation that comes
+        just as the send ends. The cancelled task would then run on for ever.
+        """
+        await self.connect()  # type: ignore[no-untyped-call]
+        timeout, self.socket_timeout = self.socket_timeout, None
         try:
-            await super().send_packed_command(command, check_health)
+            async with asyncio.timeout(timeout):
+                await super().send_packed_command(command, check_health)
+        except TimeoutError as error:
+            raise RedisTimeoutError("Timeout writing to socket") from error
         except RuntimeError as error:  # uvloop's word for a connection that has just been closed
             raise RedisConnectionError("Connection closed by server.") from error
         finally:
-            # redis-py sends inside `asyncio.wait_for`, which in Python 3.11 drops a cancellation
-            # that comes just as the send ends. The cancelled task would then run on for ever.
-            if task.cancelling() > cancellations:
-                await self.disconnect(nowait=True)
-                raise asyncio.CancelledError
+            self.socket_timeout = timeout
 
 
 class Pool(BlockingConnectionPool):
@@ -63,10 +76,11 @@ class Pool(BlockingConnectionPool):
             cast(_Mended, connection).cut()
 
     async def ensure_connection(self, connection: AbstractConnection) -> None:
-        if connection in self._stale:
-            self._stale.remove(connection)
+        """redis-py would try a read, which costs more than most commands."""
+        if connection in self._stale or cast(_Mended, connection).is_closed_by_server:
+            self._stale.discard(connection)
             await connection.disconnect(nowait=True)
-        await super().ensure_connection(connection)
+        await connection.connect()
 
     async def release(self, connection: AbstractConnection) -> None:
         """The free connections are a stack, so those that a burst opened sink to its bottom."""

@@ -16,14 +16,10 @@ from shared.logs import without_secrets
 from shared.outcomes import Answered, HandedBack, Outcome
 from worker.engine import faults
 from worker.engine.answer import Answer
-from worker.engine.http import http_client
+from worker.engine.http import Http, never_connected
 from worker.engine.load import Load, read_load
 from worker.engine.sse import EventSplitter
 
-# vLLM closes a connection that has been idle for 5 s, so we let go of ours first.
-KEEP_ALIVE = 2.0
-# A connection that breaks within this many seconds, with no reply, was closed as it was reused.
-STALE_WITHIN = 1.0
 # No read timeout: a job may wait or think for as long as its own `timeout` allows.
 JOB_TIMEOUTS = httpx.Timeout(None, connect=10)
 # Far longer than a busy server takes, and short enough for a frozen one's jobs to move in ten.
@@ -48,14 +44,10 @@ class Engine:
     def __init__(self, url: str, key: str | None = None) -> None:
         self.address = without_secrets(url)
         self.answered_at = -math.inf  # when it last gave a chunk or a whole answer
-        self._pooled = http_client(url, KEEP_ALIVE)
-        self._unpooled = http_client(url, 0)
-        if key:
-            self._pooled.headers["authorization"] = f"Bearer {key}"
+        self._http = Http(url, key)
 
     async def aclose(self) -> None:
-        await self._pooled.aclose()
-        await self._unpooled.aclose()
+        await self._http.aclose()
 
     async def models(self) -> list[ModelCard]:
         """What the engine serves, if it is healthy."""
@@ -84,14 +76,15 @@ class Engine:
     async def answer(self, request: Request, on_choices: OnChoices = lambda *_: None) -> Outcome:
         """Run a request. Cancelling this closes its socket, which makes vLLM abort it."""
         try:
-            async with aclosing(await self._send("POST", request.endpoint, request.body)) as reply:
+            reply = await self._http.send("POST", request.endpoint, request.body, JOB_TIMEOUTS)
+            async with aclosing(reply):
                 if reply.status_code != 200:
                     return faults.refusal(request.endpoint, reply.status_code, await reply.aread())
                 if request.stream:
                     return await _read_stream(request, self._reads(reply), on_choices)
                 return _read_whole(request, b"".join([read async for read in self._reads(reply)]))
         except (httpx.TransportError, aiohttp.ClientError) as error:
-            if _never_connected(error):
+            if never_connected(error):
                 return HandedBack("the engine is down")
             return faults.fault("The connection to the engine was cut.")
         except (ValueError, TypeError, AttributeError):
@@ -104,43 +97,15 @@ class Engine:
 
     async def _look(self, path: str) -> httpx.Response:
         try:
-            async with aclosing(await self._send("GET", path, timeout=LOOK_TIMEOUT)) as reply:
+            reply = await self._http.send("GET", path, None, httpx.Timeout(LOOK_TIMEOUT))
+            async with aclosing(reply):
                 await reply.aread()
         except httpx.TimeoutException as error:
             raise EngineSilentError(f"it has not answered in {LOOK_TIMEOUT:g} s") from error
         except (httpx.TransportError, aiohttp.ClientError) as error:
-            cause = "nothing listens there" if _never_connected(error) else "it does not answer"
+            cause = "nothing listens there" if never_connected(error) else "it does not answer"
             raise EngineDownError(cause) from error
         return reply
-
-    async def _send(
-        self,
-        method: str,
-        path: str,
-        body: bytes | None = None,
-        timeout: httpx.Timeout | float = JOB_TIMEOUTS,  # noqa: ASYNC109
-    ) -> httpx.Response:
-        request = self._pooled.build_request(method, path, content=body, timeout=timeout)
-        sent_at = time.monotonic()
-        try:
-            return await self._pooled.send(request, stream=True)
-        except httpx.TransportError as error:
-            if _never_connected(error) or time.monotonic() - sent_at > STALE_WITHIN:
-                raise
-            broken = error
-        try:
-            # The pool's other connections are likely to be just as stale.
-            return await self._unpooled.send(request, stream=True)
-        except httpx.TransportError as error:
-            if _never_connected(error):  # Then the first may have got in, and be what killed it.
-                raise broken from broken.__cause__
-            raise
-
-
-def _never_connected(error: Exception) -> bool:
-    return isinstance(error, httpx.ConnectTimeout) or isinstance(
-        error.__cause__, aiohttp.ClientConnectorError
-    )
 
 
 def _read_whole(request: Request, body: bytes) -> Outcome:
