@@ -5,7 +5,7 @@ from functools import partial
 
 from bench import backlogs, batches, calls, chats, scale, turns
 from bench.figures import Figure
-from bench.race import latency, long_prompts, relaying, throughput, work
+from bench.race import first_token, latency, long_prompts, relaying, throughput, work
 from bench.stack import Stack
 
 Benchmark = Callable[[Stack], Awaitable[list[Figure]]]
@@ -19,7 +19,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "unlike-engines": throughput.unlike_engines,
     "shared-engine": throughput.shared_engine,
     "streams": relaying.streams,
-    "first-token": relaying.first_token,
+    "first-token": first_token.first_token,
     "one-token": relaying.one_token_jobs,
     "subscribers": scale.subscribers,
     "long-queue": scale.long_queue,

@@ -35,22 +35,23 @@ async def subscribers(stack: Stack, count: int = 10_000) -> list[Figure]:
     """Each has a WebSocket and a job of its own. The worker starts once all are waiting."""
     await stack.redis()
     server, api = await stack.api(model=(MODEL,))
-    door, connected = asyncio.Semaphore(AT_ONCE), asyncio.Barrier(count + 1)
+    door, connected = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(0)
 
     async def subscribe(http: aiohttp.ClientSession, prompt: str) -> bool:
         async with door:
             body = {"input": _BODY | {"prompt": prompt, "stream": True}}
             job = await call(http, f"{api}/v1/jobs", body)
             socket = await http.ws_connect(f"{api}/v1/jobs/{job['id']}/events")
+        connected.release()
         async with socket:
-            await connected.wait()
             events = [message.json() async for message in socket]
         return viewers.text_of(events) == text.answer(prompt, TOKENS)
 
     before = megabytes(server)
     async with session() as http, asyncio.TaskGroup() as tasks:
         served = [tasks.create_task(subscribe(http, f"Client {n}")) for n in range(count)]
-        await connected.wait()
+        for _ in served:
+            await connected.acquire()
         await asyncio.sleep(5)
         each = (megabytes(server) - before) * 1000 / count
         await stack.worker(await stack.simulator(Shape()))

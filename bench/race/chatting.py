@@ -20,10 +20,13 @@ USUAL = Ask(prompt=80, answer=50)
 class Chat:
     waited: float  # seconds, for its first token
     speed: float  # tokens a second, from then on
+    sent_at: float  # by the calendar's clock
+    job_id: str | None  # if it went through Stoker
 
 
 async def chat(http: aiohttp.ClientSession, url: str, model: str, ask: Ask = USUAL) -> Chat:
-    body, sent = orjson.dumps(ask.body(model) | {"stream": True}), time.monotonic()
+    body = orjson.dumps(ask.body(model) | {"stream": True})
+    sent_at, sent = time.time(), time.monotonic()
     async with http.post(url + Endpoint.CHAT, data=body, headers=AUTHORIZATION) as reply:
         async for line in reply.content:
             if line.startswith(b"data:"):
@@ -32,7 +35,8 @@ async def chat(http: aiohttp.ClientSession, url: str, model: str, ask: Ask = USU
         whole = line + await reply.read()
     if b'"error"' in whole or not whole.rstrip().endswith(b"[DONE]"):
         raise RuntimeError(f"A chat at {url} did not end well: {whole[-300:]!r}")
-    return Chat(first - sent, (ask.answer - 1) / (time.monotonic() - first))
+    speed = (ask.answer - 1) / (time.monotonic() - first)
+    return Chat(first - sent, speed, sent_at, reply.headers.get("X-Stoker-Job"))
 
 
 async def arriving(url: str, model: str, arrivals: Iterable[tuple[float, Ask]]) -> list[Chat]:

@@ -50,7 +50,8 @@ def at_random(count: int, seconds: float, ask: Ask = chatting.USUAL) -> list[tup
 
 
 ON_A_GPU = Plan(work.ordinary(10_000), at_random(100, seconds=40))
-ON_A_CPU = Plan(work.draw(300, 20, range(32, 65)), at_random(20, 90, Ask(20, 8)), run_up=30)
+# Its chats are like its backlog, or what they add in prefill would pass for a cost of Stoker's.
+ON_A_CPU = Plan(work.draw(300, 20, range(32, 65)), at_random(15, 80, Ask(20, 48)), run_up=30)
 
 
 async def everyone(stack: Stack, url: str | None = None) -> list[Figure]:
@@ -102,14 +103,18 @@ async def traced(stack: Stack, trace: Trace) -> list[Figure]:
 
 
 async def real_vllm(stack: Stack) -> list[Figure]:
+    """A flood goes first and last, since the speed of a CPU drifts."""
     engine = await _named((await stack.vllm(CPU_MODEL))[1], sample_every=2)
-    flood, ours = [await _run(stack, engine, each, ON_A_CPU) for each in (FLOOD, STOKER)]
-    name, sooner = "Real vLLM on a CPU, chats on a backlog", flood.first_token / ours.first_token
+    flood, *ours = [await _run(stack, engine, each, ON_A_CPU) for each in (FLOOD, STOKER, STOKER)]
+    last = await _run(stack, engine, FLOOD, ON_A_CPU, with_chats=False)
+    ceiling, waited = fmean((flood.speed, last.speed)), max(each.first_token for each in ours)
+    name, share = "Real vLLM on a CPU, chats on a backlog", fmean(e.speed for e in ours) / ceiling
     return [
-        Figure(f"{name}: a flood's speed", flood.speed, SPEED),
-        Figure(f"{name}: {SHARE_OF_A_FLOOD}", ours.speed / flood.speed, SHARE, 0.97),
-        Figure(f"{name}: {FIRST_TOKEN}", ours.first_token * 1000, MILLISECONDS),
-        Figure(f"{name}: sooner than in a flood", sooner, TIMES, 50),
+        Figure(f"{name}: a flood's speed", ceiling, SPEED),
+        Figure(f"{name}: the last flood beside the first", last.speed / flood.speed, SHARE),
+        Figure(f"{name}: {SHARE_OF_A_FLOOD}", share, SHARE, 0.97),
+        Figure(f"{name}: {FIRST_TOKEN}", waited * 1000, MILLISECONDS),
+        Figure(f"{name}: sooner than in a flood", flood.first_token / waited, TIMES, 50),
     ]
 
 

@@ -1,18 +1,19 @@
-"""What it costs to stand between client and engine: tokens, a first token, and the least job."""
+"""What it costs to stand between client and engine: for each token, and for the least job."""
 
 import asyncio
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import aiohttp
 import orjson
 
 from bench import whole
 from bench.client import session
-from bench.figures import MICROSECONDS, MILLISECONDS, SHARE, SPEED, TIMES, Figure, percentile
+from bench.figures import MICROSECONDS, SHARE, SPEED, TIMES, Figure
 from bench.processes import cpu_seconds
-from bench.race import chatting, work
+from bench.race import work
 from bench.race.contenders import FLOOD, LITELLM, ROUTER, STOKER, Door, fixed, heat
 from bench.race.course import Engine
 from bench.race.peers import AUTHORIZATION
@@ -25,42 +26,41 @@ from shared.jobs import Endpoint, Json
 
 STREAMS, EACH_SPEED = 256, 50
 RUN_UP, SECONDS = 8, 15
-IDLE_CHATS = 200
 INSTANT = Shape(slots=1_024, step_seconds=0.001, seconds_per_sequence=0, seconds_per_prompt_token=0)
 RATE = "{:,.0f} a second"
 _RELAYS = (FLOOD, LITELLM, ROUTER, STOKER)
 
 
+@dataclass(frozen=True, slots=True)
+class _Reading:
+    speed: float  # tokens a second
+    exact: int  # streams whose text is the engine's
+    cores: dict[str, float]  # that each part used
+
+
 async def streams(stack: Stack) -> list[Figure]:
     step = 1 / EACH_SPEED - STREAMS * Shape().seconds_per_sequence
     engine = Engine(await stack.simulator(Shape(step_seconds=step)))
-    speeds, cores = {}, {}
+    readings = {}
     for contender in _RELAYS:
         async with heat(stack, engine, contender) as (door, _):
-            speeds[contender], cores[contender] = await _read_streams(door, engine.model)
-    name, ours = f"Simulated, {STREAMS} streams at {EACH_SPEED} tokens/s", speeds[STOKER]
+            readings[contender] = await _read_streams(door, engine.model)
+    name, ours = f"Simulated, {STREAMS} streams at {EACH_SPEED} tokens/s", readings[STOKER]
+    figures: list[Figure] = []
+    for contender, reading in readings.items():
+        least = STREAMS if contender is STOKER else -math.inf
+        figures += (
+            Figure(name, reading.speed, SPEED, contender=contender.name),
+            Figure(f"{name}: exact texts", reading.exact, least=least, contender=contender.name),
+        )
     return [
-        *(Figure(name, speed, SPEED, contender=each.name) for each, speed in speeds.items()),
-        Figure(f"{name}: Stoker's share of direct", ours / speeds[FLOOD], SHARE, 0.98),
-        Figure(f"{name}: Stoker beside LiteLLM", ours / speeds[LITELLM], TIMES, 5),
-        *_costs(f"{name}: CPU for a token in", cores[STOKER], ours),
+        *figures,
+        Figure(
+            f"{name}: Stoker's share of direct", ours.speed / readings[FLOOD].speed, SHARE, 0.98
+        ),
+        Figure(f"{name}: Stoker beside LiteLLM", ours.speed / readings[LITELLM].speed, TIMES, 5),
+        *_costs(f"{name}: CPU for a token in", ours.cores, ours.speed),
     ]
-
-
-async def first_token(stack: Stack) -> list[Figure]:
-    """Direct chats alternate with those through the contender, so that drift cancels."""
-    engine, figures = Engine(await stack.simulator(Shape())), []
-    for contender in _RELAYS[1:]:
-        async with heat(stack, engine, contender) as (door, _), session() as http:
-            waits: dict[str, list[float]] = {door.url: [], engine.url: []}
-            for url in [*waits] * IDLE_CHATS:
-                await asyncio.sleep(0.03)
-                waits[url].append((await chatting.chat(http, url, engine.model, Ask(9, 2))).waited)
-        added = (percentile(waits[door.url], 0.5) - percentile(waits[engine.url], 0.5)) * 1000
-        most = 5 if contender is STOKER else math.inf
-        name = "Simulated, idle: added to a first token, median"
-        figures.append(Figure(name, added, MILLISECONDS, most=most, contender=contender.name))
-    return figures
 
 
 async def one_token_jobs(stack: Stack, jobs: int = 15_000) -> list[Figure]:
@@ -105,7 +105,7 @@ def _costs(name: str, cores: Mapping[str, float], per_second: float) -> list[Fig
     ]
 
 
-async def _read_streams(door: Door, model: str) -> tuple[float, dict[str, float]]:
+async def _read_streams(door: Door, model: str) -> _Reading:
     """Tokens a second that reach the clients, which parse them only once the clock has stopped."""
     bodies: list[Json] = [Ask(9, 500_000).body(model) | {"stream": True} for _ in range(STREAMS)]
     received = [bytearray() for _ in bodies]
@@ -125,17 +125,18 @@ async def _read_streams(door: Door, model: str) -> tuple[float, dict[str, float]
         seconds, cores = time.monotonic() - began, meter.cores()
         for reader in readers:
             reader.cancel()
+    whole = [_tokens(stream) for stream in received]
+    early = sum(len(_tokens(each[:length])) for each, length in zip(received, lengths, strict=True))
     prompts = (body["messages"][0]["content"] for body in bodies)
-    tokens = sum(
-        _tokens(stream, prompt) - _tokens(stream[:length], prompt)
-        for stream, length, prompt in zip(received, lengths, prompts, strict=True)
+    exact = sum(
+        bool(text.tokens_in("".join(tokens), prompt))
+        for tokens, prompt in zip(whole, prompts, strict=True)
     )
-    return tokens / seconds, cores
+    return _Reading((sum(map(len, whole)) - early) / seconds, exact, cores)
 
 
-def _tokens(stream: bytearray, prompt: str) -> int:
+def _tokens(stream: bytearray) -> list[str]:
+    """The simulator sends a chunk for each, and every contender passes the chunks on."""
     chunks = (orjson.loads(line[5:]) for line in stream.split(b"\n")[:-1] if line[:5] == b"data:")
-    said = "".join(each["delta"].get("content") or "" for c in chunks for each in c["choices"])
-    if (count := text.tokens_in(said, prompt)) is None:
-        raise RuntimeError(f"A stream's text is not the engine's: {said[:200]!r}")
-    return count
+    deltas = (choice["delta"] for chunk in chunks for choice in chunk["choices"])
+    return [delta["content"] for delta in deltas if delta.get("content")]
