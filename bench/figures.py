@@ -81,7 +81,7 @@ def _merged(same: Sequence[Figure]) -> Figure:
         value=median(values),
         least=median(figure.least for figure in same),
         most=median(figure.most for figure in same),
-        spread=(min(values), max(values)) if len(values) > 1 else None,
+        spread=(min(values), max(values)) if len(values) > 1 else same[0].spread,
     )
 
 

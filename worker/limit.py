@@ -39,6 +39,7 @@ class Limit:
         self.is_shared = False
         self._probe: float = MAX_SMALL_MARGIN
         self._previous = Load(running=0, waiting=0)
+        self._capacity = 0  # by the previous sample
         self._ceiling = 0
         self._ceiling_at = self._preempted_at = -math.inf
 
@@ -53,7 +54,9 @@ class Limit:
         is_as_before = self.is_on_trial(now) and load.running <= self._ceiling
         if load.waiting and (is_stuck or is_as_before):
             self._probe = max(self._probe / 2, MIN_MARGIN)
-            self._ceiling, self._ceiling_at = capacity, now
+            self._ceiling_at = now
+            if is_stuck:  # The gauge dips whenever several end in one step, so two are asked.
+                self._ceiling = max(capacity, self._capacity)
         elif not load.waiting and (self.doubted_for(now) or load.running >= self._ceiling):
             self._probe = min(self._probe * 2, widest)
         self._ceiling = max(self._ceiling, int(min(served, load.running)))
@@ -64,7 +67,7 @@ class Limit:
         self.value = max(1, limit if load.waiting else max(limit, self.value))
         self.is_found = load.waiting > 0 and not self.doubted_for(now)
         self._spare_the_cache(load, capacity, now)
-        self._previous = load
+        self._previous, self._capacity = load, capacity
 
     def cut_to(self, sequences: int) -> None:
         self.value = max(1, min(self.value, sequences))

@@ -51,7 +51,7 @@ def at_random(count: int, seconds: float, ask: Ask = chatting.USUAL) -> list[tup
 
 ON_A_GPU = Plan(work.ordinary(10_000), at_random(100, seconds=40))
 # Its chats are like its backlog, or what they add in prefill would pass for a cost of Stoker's.
-ON_A_CPU = Plan(work.draw(300, 20, range(32, 65)), at_random(15, 80, Ask(20, 48)), run_up=30)
+ON_A_CPU = Plan(work.draw(300, 20, range(32, 65)), at_random(7, 40, Ask(20, 48)), run_up=18)
 
 
 async def everyone(stack: Stack, url: str | None = None) -> list[Figure]:
@@ -102,19 +102,23 @@ async def traced(stack: Stack, trace: Trace) -> list[Figure]:
     ]
 
 
-async def real_vllm(stack: Stack) -> list[Figure]:
-    """A flood goes first and last, since the speed of a CPU drifts."""
+async def real_vllm(stack: Stack, pairs: int = 4) -> list[Figure]:
+    """The speed of a shared CPU drifts, so the two take turns, and go first in turns."""
     engine = await _named((await stack.vllm(CPU_MODEL))[1], sample_every=2)
-    flood, *ours = [await _run(stack, engine, each, ON_A_CPU) for each in (FLOOD, STOKER, STOKER)]
-    last = await _run(stack, engine, FLOOD, ON_A_CPU, with_chats=False)
-    ceiling, waited = fmean((flood.speed, last.speed)), max(each.first_token for each in ours)
-    name, share = "Real vLLM on a CPU, chats on a backlog", fmean(e.speed for e in ours) / ceiling
+    results: dict[Contender, list[Result]] = {FLOOD: [], STOKER: []}
+    for contender in [FLOOD, STOKER, STOKER, FLOOD] * (pairs // 2):
+        # A flood's chats wait for its whole backlog, which is worth doing only once.
+        with_chats = contender is STOKER or not results[FLOOD]
+        results[contender].append(await _run(stack, engine, contender, ON_A_CPU, with_chats))
+    floods, ours = ([each.speed for each in some] for some in results.values())
+    waited = max(each.first_token for each in results[STOKER])
+    name, sooner = "Real vLLM on a CPU, chats on a backlog", results[FLOOD][0].first_token / waited
     return [
-        Figure(f"{name}: a flood's speed", ceiling, SPEED),
-        Figure(f"{name}: the last flood beside the first", last.speed / flood.speed, SHARE),
-        Figure(f"{name}: {SHARE_OF_A_FLOOD}", share, SHARE, 0.97),
-        Figure(f"{name}: {FIRST_TOKEN}", waited * 1000, MILLISECONDS),
-        Figure(f"{name}: sooner than in a flood", flood.first_token / waited, TIMES, 50),
+        Figure(f"{name}: a flood", fmean(floods), SPEED, spread=(min(floods), max(floods))),
+        Figure(f"{name}: Stoker", fmean(ours), SPEED, spread=(min(ours), max(ours))),
+        Figure(f"{name}: {SHARE_OF_A_FLOOD}", fmean(ours) / fmean(floods), SHARE, 0.97),
+        Figure(f"{name}: the slowest chat's first token", waited * 1000, MILLISECONDS),
+        Figure(f"{name}: sooner than in a flood", sooner, TIMES, 50),
     ]
 
 
