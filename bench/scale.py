@@ -106,8 +106,9 @@ class _Queue:
     async def time_each(self, http: aiohttp.ClientSession) -> None:
         jobs, claims = f"{self._api}/v1/jobs", self._store.claims
         job = await self._timed("submit", call(http, jobs, {"input": _BODY}))
+        await self._timed("a job's status", call(http, f"{jobs}/{job['id']}"))
         await self._timed("cancel", call(http, f"{jobs}/{job['id']}/cancel", {}))
-        await self._timed("status", call(http, f"{self._api}/v1/status"))
+        await self._timed("the queue's status", call(http, f"{self._api}/v1/status"))
         (claim,) = await self._timed("claim", claims.claim("bench", [MODEL], Room(1, 1, 100), 0))
         await claims.finish(claim, HandedBack("it was only timed"))
 

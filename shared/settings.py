@@ -144,7 +144,6 @@ class FeedingSettings(_Service):
     max_running: int | None = Field(
         default=None, ge=1, title="N", description="Claim no more once this many sequences run."
     )
-    # Several times the longest step of a GPU, and a step of most models on a CPU.
     reading_speed: float = Field(
         default=READING_SPEED,
         ge=0,
@@ -152,6 +151,7 @@ class FeedingSettings(_Service):
         title="TOKENS",
         description="Tokens a second that chats keep while other prompts are read. 0 is off.",
     )
+    # Several times the longest step of a GPU, and a step of most models on a CPU.
     hang_timeout: Seconds = Field(
         default=60,
         ge=1,

@@ -11,7 +11,7 @@ from shared.jobs import Priority, Room, Size
 from shared.settings import READING_SPEED
 from worker.engine.load import Load
 from worker.headroom import Headroom
-from worker.ledger import Ledger
+from worker.ledger import Entry, Ledger
 from worker.limit import REFILL, UNSEEN, Limit
 from worker.pace import Pace
 from worker.rate import Rate
@@ -79,8 +79,11 @@ class Admission:
 
     def start(self, key: str, priority: Priority, size: Size, now: float) -> None:
         interactive = priority is Priority.INTERACTIVE
-        self._ledger.add(key, size, now, interactive=interactive)
-        self._pace.start(size, now, interactive=interactive)
+        # Other work that finds no room has had its turn out of a backlog of chats, and keeps it.
+        gives_way = not interactive and self.in_flight < self._headroom.most_for_others(now)
+        entry = Entry(interactive, gives_way, size.sequences, size.prompt_tokens, now)
+        self._ledger.add(key, entry)
+        self._pace.start(entry)
 
     def end(self, key: str, now: float, *, answered: bool) -> None:
         if (entry := self._ledger.remove(key)) and answered:

@@ -39,10 +39,10 @@ class Headroom:
         ahead, spare = self._ledger.sequences, _headroom(ceiling) + widest_margin(ceiling)
         for key, entry in self._ledger.newest_first():
             ahead -= entry.sequences
-            spare -= 0 if entry.interactive else entry.sequences
+            spare -= entry.sequences if entry.gives_way else 0
             if ahead < _less_headroom(ceiling) or spare < 0:
                 return
-            if not entry.interactive:
+            if entry.gives_way:
                 yield key, entry
 
     def _is_kept(self, ceiling: int, now: float) -> bool:

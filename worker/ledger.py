@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shared.jobs import Size
-
 
 @dataclass(slots=True)
 class Entry:
     interactive: bool
+    gives_way: bool  # to a chat
     sequences: int
     prompt_tokens: int  # 0 once it is taken to be prefilled
     since: float
@@ -38,12 +37,12 @@ class Ledger:
         """Since the last one started, if none is left."""
         return 0 if self.interactive else now - self._interactive_at
 
-    def add(self, key: str, size: Size, now: float, *, interactive: bool) -> None:
-        self._entries[key] = Entry(interactive, size.sequences, size.prompt_tokens, now)
-        self._count(self._entries[key], size.sequences)
-        self.unprefilled += size.prompt_tokens
-        if interactive:
-            self._interactive_at = now
+    def add(self, key: str, entry: Entry) -> None:
+        self._entries[key] = entry
+        self._count(entry, entry.sequences)
+        self.unprefilled += entry.prompt_tokens
+        if entry.interactive:
+            self._interactive_at = entry.since
 
     def remove(self, key: str) -> Entry | None:
         if entry := self._entries.pop(key, None):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -14,7 +14,7 @@ from bench.figures import MILLISECONDS, SHARE, SPEED, TIMES, Figure, percentile
 from bench.race import chatting, contenders, work
 from bench.race.contenders import FLOOD, LITELLM, ROUTER, STOKER, Contender, fixed, heat
 from bench.race.course import Engine
-from bench.race.throughput import BEST_FIXED, SWEEP
+from bench.race.throughput import BEST_FIXED
 from bench.race.trace import Trace
 from bench.race.work import Ask
 from bench.simulator.scheduler import Shape
@@ -24,6 +24,8 @@ from shared.errors import FatalError
 
 SHARE_OF_A_FLOOD = "share of a flood"
 FIRST_TOKEN = "a chat's first token, p95"
+# Beside what a flood ran. Just under it, a client leaves the same headroom as Stoker.
+SWEEP = (0.95, 0.975, 1.1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +62,7 @@ async def everyone(stack: Stack, url: str | None = None) -> list[Figure]:
     flood = await _run(stack, engine, FLOOD, ON_A_GPU)
     widths = [math.ceil(flood.running * factor) for factor in SWEEP]
     swept = {width: await _run(stack, engine, fixed(width), ON_A_GPU) for width in widths}
-    # Of those that fill the engine, the narrowest is the kindest to chats.
-    fastest = max(result.speed for result in swept.values())
-    best = min(width for width in widths if swept[width].speed >= 0.99 * fastest)
+    best = _best_width(swept)
     results = {FLOOD.name: flood, BEST_FIXED: swept[best]}
     for contender in (fixed(5), fixed(30), contenders.stock_arq(best), LITELLM, ROUTER, STOKER):
         results[contender.name] = await _run(stack, engine, contender, ON_A_GPU)
@@ -139,6 +139,15 @@ async def _run(
         fmean(load.running for load in course.loads(start, end)),
         percentile([chat.waited for chat in chats] or [math.nan], 0.95),
     )
+
+
+def _best_width(swept: Mapping[int, Result]) -> int:
+    """Of those that nearly fill the engine, the fastest among the kindest to chats."""
+    fastest = max(result.speed for result in swept.values())
+    full = {width: result for width, result in swept.items() if result.speed >= 0.95 * fastest}
+    soonest = min(result.first_token for result in full.values())
+    kind = [width for width, result in full.items() if result.first_token <= 1.25 * soonest]
+    return max(kind, key=lambda width: full[width].speed)
 
 
 def _against_targets(name: str, ours: Result, flood: Result) -> list[Figure]:

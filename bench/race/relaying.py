@@ -11,7 +11,7 @@ import orjson
 
 from bench import whole
 from bench.client import session
-from bench.figures import MICROSECONDS, SHARE, SPEED, TIMES, Figure
+from bench.figures import COUNT, MICROSECONDS, SHARE, SPEED, TIMES, Figure
 from bench.processes import cpu_seconds
 from bench.race import work
 from bench.race.contenders import FLOOD, LITELLM, ROUTER, STOKER, Door, fixed, heat
@@ -48,10 +48,10 @@ async def streams(stack: Stack) -> list[Figure]:
     name, ours = f"Simulated, {STREAMS} streams at {EACH_SPEED} tokens/s", readings[STOKER]
     figures: list[Figure] = []
     for contender, reading in readings.items():
-        least = STREAMS if contender is STOKER else -math.inf
+        least, most = (STREAMS, STREAMS) if contender is STOKER else (-math.inf, math.inf)
         figures += (
             Figure(name, reading.speed, SPEED, contender=contender.name),
-            Figure(f"{name}: exact texts", reading.exact, least=least, contender=contender.name),
+            Figure(f"{name}: exact texts", reading.exact, COUNT, least, most, contender.name),
         )
     return [
         *figures,

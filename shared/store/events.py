@@ -18,6 +18,8 @@ from shared.store.log import PAGE, Fork, Log
 
 # After this many seconds of silence a viewer reads the log, in case pub/sub lost something.
 SILENCE = 10.0
+# If that lasts, it reads only after every so many, or a crowd of queued jobs would keep Redis busy.
+SILENCES_PER_READ = 6
 RETRY_DELAY = 0.5
 
 
@@ -78,14 +80,17 @@ class Events:
         self, job: Job, after: int, *, stay: bool = False
     ) -> AsyncGenerator[EncodedEvent | None]:
         """Every event after `after`, once and in order, to the end. None marks a silence."""
-        inbox, passed = Inbox(), set[Fork]()
+        inbox, passed, silences = Inbox(), set[Fork](), 0
         with self._channels.listen(keys.JOB_CHANNEL(job.id), inbox.put):
             while True:
                 message = await inbox.get()
                 if self.dismissed and not stay:
                     return
+                silences = silences + 1 if message is None else 0
                 if message is None:
                     yield None
+                    if silences % SILENCES_PER_READ != 1:
+                        continue
                 elif message != NUDGE:
                     event = EncodedEvent.read(message)
                     if event.seq == after + 1:

@@ -121,6 +121,14 @@ def test_a_burst_of_chats_takes_the_headroom_and_no_more_from_other_work():
     assert result.handed_back <= 100 / 8 + 4
 
 
+@pytest.mark.parametrize("slots", [32, 256])
+def test_other_work_keeps_its_turns_behind_a_backlog_of_chats(slots):
+    chats, others = backlog(20 * slots, priority=Priority.INTERACTIVE), backlog(2 * slots)
+    run(Shape(slots=slots), chats + others)
+    last_chat = max(chat.first_token for chat in chats)
+    assert sum(work.ended < last_chat for work in others) >= 0.75 * len(chats) / 20
+
+
 def filled(jobs, *loads):
     admission = Admission()
     for job in range(jobs):

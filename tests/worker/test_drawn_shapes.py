@@ -42,17 +42,21 @@ def seconds_under_way(result):
 def test_a_backlog_runs_level_with_a_flood(seed):
     shape, works = drawn(seed)
     flood, ours = run(shape, works, [Flood()]), run(shape, works)
-    assert seconds_under_way(flood) / seconds_under_way(ours) >= 0.97
+    assert seconds_under_way(flood) / seconds_under_way(ours) >= 0.98
     assert ours.stats[-1][1].preemptions <= flood.stats[-1][1].preemptions
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_most_chats_start_within_a_few_steps_and_cost_the_backlog_little(seed):
+def test_chats_start_within_a_few_steps_and_cost_the_backlog_little(seed):
     shape, works = drawn(seed)
     seconds, like = run(shape, works, [Flood()]).seconds, works[0]
     times = [seconds * (0.2 + number / 50) for number in range(30)]
     chats = [Work(like.prompt, like.answers, Priority.INTERACTIVE, at) for at in times]
     flood, ours = run(shape, works + chats, [Flood()]), run(shape, works + chats)
     mean_step = ours.seconds / len(ours.stats)
-    assert percentile((chat.waited for chat in chats), 0.5) <= 4 * mean_step
-    assert flood.seconds / ours.seconds >= 0.85
+    # What vLLM has preempted goes before a new chat. And prompts here have up to 2,000 tokens, so
+    # the two steps that a chat must wait for can take as long as six usual ones.
+    most_chats = 0.5 if flood.stats[-1][1].preemptions else 0.95
+    assert percentile((chat.waited for chat in chats), most_chats) <= 6 * mean_step
+    least = 0.95 if shape.slots >= 96 else 0.85
+    assert seconds_under_way(flood) / seconds_under_way(ours) >= least

@@ -59,6 +59,16 @@ def test_chats_that_slow_each_other_do_not_stop_other_work():
     assert other.waited <= 2 * LONGEST_HOLD
 
 
+def test_chats_whose_own_prompts_never_let_up_do_not_hold_the_backlog():
+    def ended(speed):
+        others = backlog(2_500, prompt=300)
+        many = [Work(300, [50], Priority.INTERACTIVE, 20 + n / 10) for n in range(1_200)]
+        run(Shape(step_seconds=0.12), others + many, [Admission(None, speed)])
+        return sum(20 < work.ended < 140 for work in others)
+
+    assert ended(10) >= 0.9 * ended(0)
+
+
 @pytest.mark.parametrize(
     ("shape", "tokens"), [(Shape(), range(100, 301)), (Shape(step_seconds=0.03), [0])], ids=str
 )

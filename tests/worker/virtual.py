@@ -61,7 +61,7 @@ def run(shape, works, feeders=None):
     feeders = feeders or [Admission()]
     scheduler, result = Scheduler(shape), Result()
     chats, others, owner, agenda, order = deque(), deque(), {}, [], count()
-    left, stepping = len(works), False
+    left, stepping, turns = len(works), False, count()
 
     def later(at, action, *args):
         heapq.heappush(agenda, (at, next(order), action, args))
@@ -69,12 +69,17 @@ def run(shape, works, feeders=None):
     def refill(now):
         for feeder in feeders:
             while chats or others:
+                is_their_turn = False
                 if not isinstance(feeder, Flood):
                     room = feeder.room(now)
                     others_fit = room.other_sequences > 0 and room.other_prompt_tokens > 0
                     if room.sequences <= 0 or not (chats or others_fit):
                         break
-                work = (chats or others).popleft()
+                    # As in claim.lua.
+                    is_their_turn = next(turns) % 20 == 19 and (
+                        others_fit or len(chats) > room.sequences
+                    )
+                work = (others if is_their_turn and others else chats or others).popleft()
                 feeder.start(work, work.priority, Size(len(work.answers), work.prompt), now)
                 work.sequences = [Sequence(work.prompt, tokens) for tokens in work.answers]
                 later(now + ONE_WAY, reach_engine, work, work.sequences, feeder)

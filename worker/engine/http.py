@@ -13,20 +13,25 @@ from httpx_aiohttp import AiohttpTransport
 KEEP_ALIVE = 2.0
 # A connection that breaks within this many seconds, with no reply, was closed as it was reused.
 STALE_WITHIN = 1.0
-_HEADERS = {"content-type": "application/json", "accept-encoding": "identity"}
+_HEADERS = {
+    "content-type": "application/json",
+    "accept": "*/*",
+    "accept-encoding": "identity",
+    "user-agent": "stoker",
+}
 # An answer may be silent for an hour, so only TCP can tell that its engine has been replaced behind
 # the same address. With these, that takes ten seconds at most.
 _PROBING = {"TCP_KEEPIDLE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}
 
 
 class Http:
-    """It goes straight to the transport. httpx's client would add a seventh to a job's CPU."""
+    """It goes straight to the transport. httpx's client would add a tenth to a short job's CPU."""
 
     def __init__(self, url: str, key: str | None) -> None:
         given = httpx.URL(url)
         # aiohttp refuses a password that is both in the URL and in a header.
-        base = given.copy_with(userinfo=b"")
-        self._url_of = cache(lambda path: base.copy_with(path=base.path.rstrip("/") + path))
+        base = str(given.copy_with(userinfo=b"")).rstrip("/")
+        self._url_of = cache(lambda path: httpx.URL(base + path))
         self._headers = httpx.Headers(_HEADERS)
         if given.userinfo:
             login = b64encode(f"{given.username}:{given.password}".encode()).decode()
