@@ -12,12 +12,16 @@ WIDTH, HEIGHT = 720, 380
 LEFT, RIGHT, TOP, BOTTOM = 70, 690, 50, 325
 WAITS = {10: "10 ms", 100: "100 ms", 1e3: "1 s", 1e4: "10 s", 1e5: "100 s", 1e6: "1,000 s"}
 TOP_SHARE = 1.1
-LINE, LETTER = 16, 7  # of a label, in pixels
+LINE = 20  # pixels
 STYLE = """
-  svg { font: 13px sans-serif; --ink: #24292f; --faint: #d8dee4; --ours: #cf4a00 }
-  @media (prefers-color-scheme: dark) { svg { --ink: #e6edf3; --faint: #30363d; --ours: #ff9a52 } }
-  text, circle { fill: var(--ink) }
+  svg { font: 13px sans-serif; --paper: #fff; --ink: #24292f; --faint: #e4e8ec; --ours: #cf4a00 }
+  @media (prefers-color-scheme: dark) {
+    svg { --paper: #0d1117; --ink: #e6edf3; --faint: #262c34; --ours: #ff9a52 }
+  }
+  rect { fill: var(--paper) }
+  text, circle { fill: var(--ink); stroke: var(--paper); stroke-width: 3; paint-order: stroke }
   path { stroke: var(--faint) }
+  g path { stroke: var(--ink); opacity: 0.4 }
   .Stoker { --ink: var(--ours); font-weight: bold }
 """
 
@@ -25,8 +29,13 @@ STYLE = """
 @dataclass(frozen=True, slots=True)
 class _Point:
     name: str
-    x: float
-    y: float
+    wait: float  # milliseconds
+    share: float
+
+    @property
+    def label(self) -> str:
+        wait = f"{self.wait:.0f} ms" if self.wait < 1_000 else f"{self.wait / 1_000:.0f} s"
+        return f"{self.name}: {self.share:.0%}, {wait}"
 
 
 def chart(figures: Sequence[Figure]) -> str | None:
@@ -36,11 +45,12 @@ def chart(figures: Sequence[Figure]) -> str | None:
         return None
     title = waits[0].name.removesuffix(f": {FIRST_TOKEN}")
     shares = {f.contender: f.value for f in figures if f.name == f"{title}: {SHARE_OF_A_FLOOD}"}
-    points = [_Point(each.contender, _x(each.value), _y(shares[each.contender])) for each in waits]
+    points = [_Point(each.contender, each.value, shares[each.contender]) for each in waits]
     return "\n".join(
         (
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" role="img">',
             f"<title>{escape(title)}</title><style>{STYLE}</style>",
+            f'<rect width="{WIDTH}" height="{HEIGHT}"/>',
             _text(LEFT, 24, f"{title}. Best is top left."),
             *_axes(),
             *_marks(points),
@@ -62,21 +72,24 @@ def _axes() -> Iterator[str]:
 
 
 def _marks(points: Sequence[_Point]) -> Iterator[str]:
-    """A label stands above its point, or on the first free line below."""
-    taken: list[_Point] = []
-    for point in sorted(points, key=lambda point: point.y):
-        places = (point.y - 10, *(point.y + 4 + LINE * line for line in range(1, len(points) + 1)))
-        labels = (_Point(point.name, point.x, y) for y in places)
-        label = next(each for each in labels if not any(_overlap(each, other) for other in taken))
-        taken.append(label)
-        dot = f'<circle cx="{point.x:.0f}" cy="{point.y:.0f}" r="5"/>'
-        words = _text(label.x, label.y, point.name, "middle")
-        yield f'<g class="{escape(point.name)}">{dot}{words}</g>'
+    """Points crowd at the top, so their labels hang below on lines, which no label crosses."""
+    for point in points:
+        x, y = _x(point.wait), _y(point.share)
+        inward = 1 if x < (LEFT + RIGHT) / 2 else -1
+        near = [each for each in points if _is_near(point, each)]
+        near.sort(key=lambda each: -inward * each.wait)
+        lowest = max(_y(each.share) for each in near)
+        foot = lowest + LINE * (near.index(point) + 1) if len(near) > 1 else y
+        words = _text(x + 9 * inward, foot + 4, point.label, "start" if inward > 0 else "end")
+        line = f'<path d="M{x:.0f} {y:.0f}V{foot:.0f}h{6 * inward}" fill="none"/>'
+        dot = f'<circle cx="{x:.0f}" cy="{y:.0f}" r="5"/>'
+        yield f'<g class="{escape(point.name)}">{line}{dot}{words}</g>'
 
 
-def _overlap(one: _Point, other: _Point) -> bool:
-    reach = (len(one.name) + len(other.name)) * LETTER / 2
-    return abs(one.y - other.y) < LINE - 1 and abs(one.x - other.x) < reach
+def _is_near(one: _Point, other: _Point) -> bool:
+    middle = (LEFT + RIGHT) / 2
+    is_same_side = (_x(one.wait) < middle) == (_x(other.wait) < middle)
+    return is_same_side and abs(_y(one.share) - _y(other.share)) < 2 * LINE
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start") -> str:

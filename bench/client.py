@@ -1,7 +1,9 @@
 """The HTTP client of the benchmarks. It is aiohttp's, which costs the least CPU."""
 
+import asyncio
 import io
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
 import aiohttp
 import orjson
@@ -9,6 +11,8 @@ import orjson
 from shared import ndjson
 from shared.jobs import Json
 from worker.engine.load import Load, read_load
+
+T = TypeVar("T")
 
 LONGEST_RUN = 1_800
 
@@ -27,6 +31,17 @@ async def call(http: aiohttp.ClientSession, url: str, body: Json | None = None) 
     async with request as reply:
         answer: Json = orjson.loads(await reply.read())
     return answer
+
+
+async def insist(ask: Callable[[], Awaitable[T]]) -> T:
+    """Ask again while it is the server that fails, as its users would."""
+    while True:
+        try:
+            return await ask()
+        except aiohttp.ClientError as error:
+            if isinstance(error, aiohttp.ClientResponseError) and error.status < 500:
+                raise
+        await asyncio.sleep(1)
 
 
 async def load_of(http: aiohttp.ClientSession, engine: str) -> Load:

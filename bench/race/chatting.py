@@ -3,17 +3,20 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import aiohttp
 import orjson
 
-from bench.client import session
+from bench.client import insist, session
 from bench.race.peers import AUTHORIZATION
 from bench.race.work import Ask
 from shared.jobs import Endpoint
 
 USUAL = Ask(prompt=80, answer=50)
+# Seconds after which a chat gives up, and counts as having waited that long.
+PATIENCE = 240
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,5 +48,15 @@ async def arriving(url: str, model: str, arrivals: Iterable[tuple[float, Ask]]) 
     async with session() as http, asyncio.TaskGroup() as tasks:
         for at, ask in arrivals:
             await asyncio.sleep(began + at - time.monotonic())
-            chats.append(tasks.create_task(chat(http, url, model, ask)))
+            chats.append(tasks.create_task(_patiently(http, url, model, ask)))
     return [each.result() for each in chats]
+
+
+async def _patiently(http: aiohttp.ClientSession, url: str, model: str, ask: Ask) -> Chat:
+    """A proxy under a flood drops some. They are sent again, and their wait goes on."""
+    sent_at = time.time()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(PATIENCE):
+            last = await insist(lambda: chat(http, url, model, ask))
+            return replace(last, waited=last.waited + last.sent_at - sent_at)
+    return Chat(PATIENCE, 0, sent_at, None)

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 
-from bench.client import call, session, start_batch
+from bench.client import call, insist, session, start_batch
 from bench.race import peers
 from bench.race.course import Course, Engine
 from bench.race.work import Ask
@@ -113,19 +113,9 @@ async def _send(url: str, width: int, http: aiohttp.ClientSession, bodies: Seque
 
     async def one_after_another() -> None:
         for body in left:
-            await _insist(http, url + Endpoint.CHAT, body)
+            await insist(partial(call, http, url + Endpoint.CHAT, body))
 
     async with asyncio.TaskGroup() as tasks:
         for _ in bodies[:width]:
             tasks.create_task(one_after_another())
             await asyncio.sleep(0)  # So that the first is on its way before the last is made.
-
-
-async def _insist(http: aiohttp.ClientSession, url: str, body: Json, tries: int = 5) -> Json:
-    """A proxy under a flood may drop some requests, which its users would send again."""
-    for pause in range(1, tries):
-        try:
-            return await call(http, url, body)
-        except aiohttp.ClientError:
-            await asyncio.sleep(pause)
-    return await call(http, url, body)

@@ -18,7 +18,7 @@ from worker.engine.load import Load
 RUN_UP = 0.15
 # The widths of a sweep, beside the number of jobs that the engine ran in a flood.
 SWEEP = (0.95, 1.1, 2)
-BEST_FIXED = "fixed at the best of a sweep"
+BEST_FIXED = "fixed, best of a sweep"
 SLOW = Shape(slots=32, step_seconds=0.04)
 
 
