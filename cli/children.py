@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import logging
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -25,6 +26,7 @@ POLL = 0.05
 # Seconds before a child that has died is started again.
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30.0
+_PORTS = range(20_000, 32_768)  # Linux and macOS give out higher ones.
 _PR_SET_PDEATHSIG = 1
 _LIBC = ctypes.CDLL(None)
 
@@ -139,9 +141,11 @@ def stoker(
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port: int = probe.getsockname()[1]
-    return port
+    """Not one of the system's choosing, which it may give to a connection before a child binds."""
+    for port in random.sample(_PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise FatalError("There is no free port on 127.0.0.1.")
 
 
 def _end_with_parent() -> None:
