@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import uvloop
+from pydantic import TypeAdapter, ValidationError
 
 from bench import backlogs, soak
 from bench.catalogue import BENCHMARKS, ONCE, Benchmark
@@ -21,17 +22,23 @@ from bench.race import latency
 from bench.race.trace import read_trace
 from bench.stack import Stack
 from shared.errors import FatalError
+from shared.setting_types import ServerUrl
+
+log = logging.getLogger("bench")
 
 T = TypeVar("T")
 
 
 async def _run(benchmarks: dict[str, Benchmark], repeats: int, out: Path) -> bool:
-    print(HEADING, flush=True)
     figures: list[Figure] = []
+    _write(out, figures)  # If that cannot be done, say so now.
+    print(HEADING, flush=True)
     for name, benchmark in benchmarks.items():
+        log.info("Running %s.", name)
         summed = sum_up([await _once(benchmark) for _ in range(1 if name in ONCE else repeats)])
         print(*summed, sep="\n", flush=True)
         _write(out, figures := figures + summed)
+    log.info("The results are in %s.", out)
     return all(figure.met for figure in figures)
 
 
@@ -58,13 +65,22 @@ def _file(read: Callable[[Path], T]) -> Callable[[str], T]:
     return argument
 
 
+def _url(given: str) -> str:
+    try:
+        return TypeAdapter(ServerUrl).validate_python(given)
+    except ValidationError as error:
+        raise argparse.ArgumentTypeError("expected a URL such as http://gpu:8000") from error
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     names = (
         f"of {', '.join(BENCHMARKS)}, gsm8k, trace, chaos, soak; by default all but the last two"
     )
     parser.add_argument("names", nargs="*", help=names)
-    parser.add_argument("--engine", help="the URL of a vLLM of your own, to run `chats` on alone")
+    parser.add_argument(
+        "--engine", type=_url, help="the URL of a vLLM of your own, to run `chats` on alone"
+    )
     parser.add_argument("--repeats", type=int, default=3, help="3 by default")
     parser.add_argument("--out", type=Path, default="results", help="results/ by default")
     parser.add_argument(
@@ -82,13 +98,16 @@ def _chosen(options: argparse.Namespace) -> dict[str, Benchmark]:
     if options.trace:
         known["trace"] = partial(latency.traced, trace=options.trace)
     if options.engine:
-        known = {"chats": partial(latency.everyone, url=options.engine.rstrip("/"))}
+        known = {"chats": partial(latency.everyone, url=options.engine)}
     elif options.names:
         known |= {"chaos": partial(chaos, seed=options.seed), "soak": soak.soak}
     elif not (options.prompts and options.trace):
         print("gsm8k is left out without PROMPTS=FILE, and trace without TRACE=FILE.\n")
     if unknown := set(options.names) - set(known):
-        raise FatalError(f"Cannot run {', '.join(sorted(unknown))}. See --help.")
+        raise FatalError(
+            f"Cannot run {', '.join(sorted(unknown))}. --help lists the names; gsm8k needs "
+            "--prompts, trace needs --trace, and --engine runs only chats."
+        )
     if options.repeats < 1:
         raise FatalError("--repeats must be at least 1.")
     return {name: known[name] for name in options.names or known}
@@ -97,14 +116,17 @@ def _chosen(options: argparse.Namespace) -> dict[str, Benchmark]:
 def main() -> None:
     options = _parser().parse_args()
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("cli.install").setLevel(logging.INFO)
+    for name in ("bench", "cli.install"):
+        logging.getLogger(name).setLevel(logging.INFO)
     # A flood has a socket open for every request.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
         sys.exit(0 if uvloop.run(_run(_chosen(options), options.repeats, options.out)) else 1)
-    except FatalError as error:
+    except (FatalError, OSError) as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

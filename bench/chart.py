@@ -66,7 +66,7 @@ def _axes() -> Iterator[str]:
     for share in (0, 0.25, 0.5, 0.75, 1):
         yield f'<path d="M{LEFT} {_y(share):.0f}H{RIGHT}"/>'
         yield _text(LEFT - 8, _y(share) + 4, f"{share:.0%}", "end")
-    yield _text((LEFT + RIGHT) / 2, HEIGHT - 12, FIRST_TOKEN, "middle")
+    yield _text((LEFT + RIGHT) / 2, HEIGHT - 12, f"{FIRST_TOKEN} (log scale)", "middle")
     upright = _text(-(TOP + BOTTOM) / 2, 18, f"throughput, as a {SHARE_OF_A_FLOOD}", "middle")
     yield f'<g transform="rotate(-90)">{upright}</g>'
 

@@ -1,6 +1,7 @@
 """The ways to put a backlog, and chats, in front of an engine."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from bench.race.work import Ask
 from bench.stack import Stack
 from cli.children import Child
 from shared.jobs import Endpoint, Json
+
+log = logging.getLogger(__name__)
 
 Feed = Callable[[aiohttp.ClientSession, Sequence[Json]], Awaitable[object]]
 
@@ -90,6 +93,7 @@ async def heat(
     stack: Stack, engine: Engine, contender: Contender, backlog: Sequence[Ask] = ()
 ) -> AsyncIterator[tuple[Door, Course]]:
     """The contender works on the backlog until the block ends, and then leaves the engine idle."""
+    log.info("A heat of %s.", contender.name)
     course, bodies = Course(engine), [ask.body(engine.model) for ask in backlog]
     async with stack.inner() as own, session() as http, asyncio.TaskGroup() as tasks:
         http.headers.update(peers.AUTHORIZATION)

@@ -64,10 +64,13 @@ async def everyone(stack: Stack, url: str | None = None) -> list[Figure]:
     swept = {width: await _run(stack, engine, fixed(width), ON_A_GPU) for width in widths}
     best = _best_width(swept)
     results = {FLOOD.name: flood, BEST_FIXED: swept[best]}
-    for contender in (fixed(5), fixed(30), contenders.stock_arq(best), LITELLM, ROUTER, STOKER):
+    for contender in (STOKER, fixed(5), fixed(30), contenders.stock_arq(best), ROUTER, LITELLM):
         results[contender.name] = await _run(stack, engine, contender, ON_A_GPU)
     name = f"{engine.model if url else 'Simulated, 256 slots'}, chats on a backlog of 10,000"
-    figures = [Figure(f"{name}: the best width", best)]
+    figures = [
+        Figure(f"{name}: a flood's speed", flood.speed, SPEED),
+        Figure(f"{name}: the best width", best),
+    ]
     for who, result in results.items():
         share, waited = result.speed / flood.speed, result.first_token * 1000
         figures += (
@@ -128,7 +131,7 @@ async def _run(
     """The speed is taken while chats arrive, and the heat goes on until the last has its answer."""
     nearly_all = 0.85 * work.tokens_in(plan.backlog) or math.inf
     async with heat(stack, engine, contender, plan.backlog) as (door, course):
-        await course.until(min(1, len(plan.backlog)))
+        await course.until(min(1, len(plan.backlog)), chatting.PATIENCE)
         start = await course.until(nearly_all / 4, plan.run_up)
         end, chats = await asyncio.gather(
             course.until(nearly_all, plan.seconds),
@@ -154,7 +157,7 @@ def _against_targets(name: str, ours: Result, flood: Result) -> list[Figure]:
     steps = ours.first_token * ours.speed / ours.running
     least = 0.95 if flood.running >= 96 else 0.85
     return [
-        Figure(f"{name}: Stoker's first token, p95", steps, "{:.1f} steps", most=4),
+        Figure(f"{name}: Stoker's first token, p95", steps, "{:.1f} mean steps", most=4),
         Figure(f"{name}: Stoker's share of the ceiling", ours.speed / flood.speed, SHARE, least),
     ]
 
@@ -165,7 +168,8 @@ async def _named(url: str, sample_every: float = 0.5) -> Engine:
             cards = await call(http, f"{url}/v1/models")
             load = await load_of(http, url)
         except (aiohttp.ClientError, ValueError, RuntimeError) as error:
-            raise FatalError(f"It takes a vLLM with metrics and no key: {error}") from error
+            message = f"--engine: {url} must be a running vLLM, with metrics and no key."
+            raise FatalError(f"{message} {error}") from error
     if load.running or load.waiting:
         raise FatalError("The engine is in use. A benchmark would flood it, and needs it alone.")
     return Engine(url, cards["data"][0]["id"], sample_every)

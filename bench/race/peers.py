@@ -38,6 +38,8 @@ async def litellm(stack: Stack, engine: Engine) -> str:
         json.dumps({"model_list": [{"model_name": engine.model, "litellm_params": served}]})
     )
     flags = f"--host=127.0.0.1 --port={port} --num_workers={os.cpu_count()} --telemetry=False"
+    # Or its processes, busy with a flood, are taken for dead and replaced again and again.
+    flags += " --timeout_worker_healthcheck=600"
     _, url = await stack.server(
         "LiteLLM proxy",
         [_installed(*LITELLM) / "litellm", f"--config={config}", *flags.split()],

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bench.figures import SHARE, SPEED, Figure, percentile, short_queue
 from bench.race import contenders, work
+from bench.race.chatting import PATIENCE
 from bench.race.contenders import FLOOD, LITELLM, ROUTER, STOKER, Contender, fixed, heat
 from bench.race.course import Course, Engine
 from bench.race.work import Ask
@@ -61,10 +62,11 @@ class Race:
         """One that falls far behind is stopped, and judged on the way that it has come."""
         seconds = self._flood.seconds(0, self.end)
         async with heat(self._stack, self._engine, contender, self._backlog) as (_, course):
-            await course.until(1)
+            await course.until(1, PATIENCE)
             if await course.until(self.end, seconds / 2) > self.end / 4:
                 await course.until(self.end, seconds)
-        end = min(course.reached, self.end)
+        if not (end := min(course.reached, self.end)):
+            return Result(0, 0)
         start = min(self.start, end / 3)
         share = self._flood.seconds(start, end) / course.seconds(start, end)
         return Result(share, course.preemptions(end))

@@ -58,7 +58,9 @@ class Engine:
             raise EngineDownError("that is Stoker's own API, and --engine must name vLLM")
         reply = await self._look("/v1/models")
         if reply.status_code == 401:
-            raise EngineDownError("it wants a key, or another one; set --engine-key")
+            raise EngineDownError(
+                "it wants a key, or another one; set --engine-key, or a password in its URL"
+            )
         if not reply.is_success:
             raise EngineDownError(f"/v1/models answers {reply.status_code}")
         try:
