@@ -31,7 +31,6 @@ T = TypeVar("T")
 
 async def _run(benchmarks: dict[str, Benchmark], repeats: int, out: Path) -> bool:
     figures: list[Figure] = []
-    _write(out, figures)  # If that cannot be done, say so now.
     print(HEADING, flush=True)
     for name, benchmark in benchmarks.items():
         log.info("Running %s.", name)
@@ -49,7 +48,6 @@ async def _once(benchmark: Benchmark) -> list[Figure]:
 
 
 def _write(out: Path, figures: list[Figure]) -> None:
-    out.mkdir(parents=True, exist_ok=True)
     (out / "table.md").write_text("\n".join((HEADING, *map(str, figures), "")))
     if picture := chart(figures):
         (out / "chart.svg").write_text(picture)
@@ -122,7 +120,10 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
-        sys.exit(0 if uvloop.run(_run(_chosen(options), options.repeats, options.out)) else 1)
+        chosen = _chosen(options)
+        options.out.mkdir(parents=True, exist_ok=True)
+        (options.out / "table.md").touch()  # If that cannot be written, say so now.
+        sys.exit(0 if uvloop.run(_run(chosen, options.repeats, options.out)) else 1)
     except (FatalError, OSError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

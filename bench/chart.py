@@ -83,7 +83,7 @@ def _marks(points: Sequence[_Point]) -> Iterator[str]:
         words = _text(x + 9 * inward, foot + 4, point.label, "start" if inward > 0 else "end")
         line = f'<path d="M{x:.0f} {y:.0f}V{foot:.0f}h{6 * inward}" fill="none"/>'
         dot = f'<circle cx="{x:.0f}" cy="{y:.0f}" r="5"/>'
-        yield f'<g class="{escape(point.name)}">{line}{dot}{words}</g>'
+        yield f'<g class="{escape(point.name)}">{dot}{words}{line}</g>'
 
 
 def _is_near(one: _Point, other: _Point) -> bool:

@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +23,19 @@ def peak_megabytes(child: Child) -> float:
 def cpu_seconds(child: Child) -> float:
     user, system = _entry(child, "stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+class CpuMeter:
+    def __init__(self, parts: Mapping[str, Child]) -> None:
+        self._began = time.monotonic()
+        self._before = {name: (part, cpu_seconds(part)) for name, part in parts.items()}
+
+    def cores(self) -> dict[str, float]:
+        seconds = time.monotonic() - self._began
+        return {
+            name: (cpu_seconds(part) - used) / seconds
+            for name, (part, used) in self._before.items()
+        }
 
 
 def sockets(child: Child) -> int:

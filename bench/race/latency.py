@@ -3,14 +3,15 @@
 import asyncio
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 import aiohttp
 
 from bench.client import call, load_of, session
-from bench.figures import MILLISECONDS, SHARE, SPEED, TIMES, Figure, percentile
+from bench.figures import MILLISECONDS, SECONDS, SHARE, SPEED, TIMES, Figure, percentile
+from bench.processes import CpuMeter
 from bench.race import chatting, contenders, work
 from bench.race.contenders import FLOOD, LITELLM, ROUTER, STOKER, Contender, fixed, heat
 from bench.race.course import Engine
@@ -43,7 +44,12 @@ class Plan:
 class Result:
     speed: float
     running: float  # on average
-    first_token: float  # seconds, p95
+    waits: list[float]  # of each chat for its first token, in seconds
+    cores: float  # that the contender's own processes took, where they are known
+
+    @property
+    def first_token(self) -> float:
+        return percentile(self.waits, 0.95)
 
 
 def at_random(count: int, seconds: float, ask: Ask = chatting.USUAL) -> list[tuple[float, Ask]]:
@@ -113,16 +119,27 @@ async def real_vllm(stack: Stack, pairs: int = 4) -> list[Figure]:
         # A flood's chats wait for its whole backlog, which is worth doing only once.
         with_chats = contender is STOKER or not results[FLOOD]
         results[contender].append(await _run(stack, engine, contender, ON_A_CPU, with_chats))
-    floods, ours = ([each.speed for each in some] for some in results.values())
-    waited = max(each.first_token for each in results[STOKER])
-    name, sooner = "Real vLLM on a CPU, chats on a backlog", results[FLOOD][0].first_token / waited
+    name, (floods, ours) = "Real vLLM on a CPU, chats on a backlog", results.values()
+    waits = [wait for each in ours for wait in each.waits]
+    share = fmean(each.speed for each in ours) / fmean(each.speed for each in floods)
+    sooner = median(floods[0].waits) / median(waits)
     return [
-        Figure(f"{name}: a flood", fmean(floods), SPEED, spread=(min(floods), max(floods))),
-        Figure(f"{name}: Stoker", fmean(ours), SPEED, spread=(min(ours), max(ours))),
-        Figure(f"{name}: {SHARE_OF_A_FLOOD}", fmean(ours) / fmean(floods), SHARE, 0.97),
-        Figure(f"{name}: the slowest chat's first token", waited * 1000, MILLISECONDS),
-        Figure(f"{name}: sooner than in a flood", sooner, TIMES, 50),
+        *(figure for who, heats in results.items() for figure in _of_heats(name, who, heats)),
+        Figure(f"{name}: {SHARE_OF_A_FLOOD}", share, SHARE, 0.97),
+        Figure(f"{name}: Stoker's own CPU", fmean(each.cores for each in ours), "{:.2f} cores"),
+        Figure(f"{name}: sooner than in a flood, median", sooner, TIMES, 50),
     ]
+
+
+def _of_heats(name: str, who: Contender, heats: Sequence[Result]) -> Iterator[Figure]:
+    series = {
+        ("speed", SPEED): [each.speed for each in heats],
+        ("running", "{:.1f}"): [each.running for each in heats],
+        ("first token", SECONDS): [wait for each in heats for wait in each.waits],
+    }
+    for (what, form), values in series.items():
+        spread = min(values), max(values)
+        yield Figure(f"{name}: {what}", median(values), form, contender=who.name, spread=spread)
 
 
 async def _run(
@@ -133,14 +150,17 @@ async def _run(
     async with heat(stack, engine, contender, plan.backlog) as (door, course):
         await course.until(min(1, len(plan.backlog)), chatting.PATIENCE)
         start = await course.until(nearly_all / 4, plan.run_up)
+        meter = CpuMeter(door.parts)
         end, chats = await asyncio.gather(
             course.until(nearly_all, plan.seconds),
             chatting.arriving(door.url, engine.model, plan.arrivals if with_chats else ()),
         )
+        cores = sum(meter.cores().values())
     return Result(
         course.speed(start, end),
         fmean(load.running for load in course.loads(start, end)),
-        percentile([chat.waited for chat in chats] or [math.nan], 0.95),
+        [chat.waited for chat in chats],
+        cores,
     )
 
 

@@ -12,7 +12,7 @@ import orjson
 from bench import whole
 from bench.client import session
 from bench.figures import COUNT, MICROSECONDS, SHARE, SPEED, TIMES, Figure
-from bench.processes import cpu_seconds
+from bench.processes import CpuMeter
 from bench.race import work
 from bench.race.contenders import FLOOD, LITELLM, ROUTER, STOKER, Door, fixed, heat
 from bench.race.course import Engine
@@ -21,7 +21,6 @@ from bench.race.work import Ask
 from bench.simulator import text
 from bench.simulator.scheduler import Shape
 from bench.stack import Stack
-from cli.children import Child
 from shared.jobs import Endpoint, Json
 
 STREAMS, EACH_SPEED = 256, 50
@@ -74,7 +73,7 @@ async def one_token_jobs(stack: Stack, jobs: int = 15_000) -> list[Figure]:
         ours = (await whole.stoker(own, [engine.url], bodies, sample_every=1)).tokens_per_second
     async with heat(stack, engine, STOKER, asks) as (door, course):
         start = await course.until(jobs / 5)
-        meter = _CpuMeter(door.parts)
+        meter = CpuMeter(door.parts)
         lines, cpu = course.speed(start, await course.until(jobs)), meter.cores()
     name = "Simulated, one-token jobs"
     return [
@@ -83,19 +82,6 @@ async def one_token_jobs(stack: Stack, jobs: int = 15_000) -> list[Figure]:
         Figure(f"{name}: its share of a bare client", ours / bare, SHARE, 0.15),
         *_costs(f"{name}: CPU for a batch's line in", cpu, lines),
     ]
-
-
-class _CpuMeter:
-    def __init__(self, parts: Mapping[str, Child]) -> None:
-        self._began = time.monotonic()
-        self._before = {name: (part, cpu_seconds(part)) for name, part in parts.items()}
-
-    def cores(self) -> dict[str, float]:
-        seconds = time.monotonic() - self._began
-        return {
-            name: (cpu_seconds(part) - used) / seconds
-            for name, (part, used) in self._before.items()
-        }
 
 
 def _costs(name: str, cores: Mapping[str, float], per_second: float) -> list[Figure]:
@@ -120,7 +106,7 @@ async def _read_streams(door: Door, model: str) -> _Reading:
     async with session() as http, asyncio.TaskGroup() as tasks:
         readers = [tasks.create_task(read(http, number)) for number in range(STREAMS)]
         await asyncio.sleep(RUN_UP)
-        began, lengths, meter = time.monotonic(), list(map(len, received)), _CpuMeter(door.parts)
+        began, lengths, meter = time.monotonic(), list(map(len, received)), CpuMeter(door.parts)
         await asyncio.sleep(SECONDS)
         seconds, cores = time.monotonic() - began, meter.cores()
         for reader in readers:
