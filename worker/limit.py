@@ -100,5 +100,8 @@ def widest_margin(batch: float) -> float:
 def _capacity(load: Load, served: float, endings_per_second: float) -> int:
     """`served` counts work that is still on its way, so the gauge is better where it sees most."""
     if endings_per_second * UNSEEN < load.running / 4:
-        served = min(served, load.running + endings_per_second * REFILL)
+        # The gauge misses those that have just ended. Where they are few, leaving them out costs
+        # little, and a ceiling that is one too high would make chats wait.
+        just_ended = endings_per_second * REFILL
+        served = min(served, load.running + (just_ended if just_ended > MIN_MARGIN else 0))
     return max(1, round(served))
