@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import math
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -31,8 +32,8 @@ from shared.store import Store
 from shared.store.batch_records import BatchRecord
 from shared.store.jobs import Idempotency, NewJob
 
-# Proxies commonly cut a request that has been silent for a minute.
-MAX_WAIT = 60.0
+log = logging.getLogger(__name__)
+
 # Seconds for which an attended job and its events wait, at least, for a caller that reads slowly.
 UNREAD = 600.0
 
@@ -94,7 +95,9 @@ class Desk:
                 Idempotency(idempotency_key, _fingerprint(submission)) if idempotency_key else None
             ),
         )
-        return await self.store.jobs.submit(job)
+        queued = await self.store.jobs.submit(job)
+        log.debug("%s is in, for %s at %s priority.", queued.id, model, job.priority)
+        return queued
 
     async def retry(self, caller: Caller, job_id: str, idempotency_key: str | None) -> Job:
         """An admin retries it for its owner. What is allowed may have changed since."""
@@ -141,7 +144,7 @@ class Desk:
         # The job is in, so an outage from here on must not read as a refusal.
         with suppress(UnavailableError):
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(seconds, MAX_WAIT)):
+                async with asyncio.timeout(seconds):
                     return await self.store.events.ending(job)
             return await self.store.jobs.get(job.id)
         return job

@@ -21,12 +21,14 @@ from shared.settings import (
     ClientSettings,
     KeysSettings,
     NewKeySettings,
+    ServiceSettings,
     StatusSettings,
     UpSettings,
     WorkerSettings,
 )
 
 _VLLM_ARGS = click.argument("vllm_args", nargs=-1, metavar="[-- VLLM_ARGS]")
+_QUIET = ServiceSettings(log_level="warning")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -45,7 +47,7 @@ def up(settings: UpSettings, vllm_args: tuple[str, ...]) -> None:
     """
     from cli.up import run_everything
 
-    _serve("up", settings.log_level, run_everything(settings, vllm_args))
+    _serve("up", settings, run_everything(settings, vllm_args))
 
 
 @stoker.command()
@@ -54,7 +56,7 @@ def api(settings: ApiSettings) -> None:
     """Serve the API. Any number can share one Redis."""
     from api.main import serve
 
-    _serve("api", settings.log_level, serve(settings))
+    _serve("api", settings, serve(settings))
 
 
 @stoker.command()
@@ -66,7 +68,7 @@ def worker(settings: WorkerSettings, vllm_args: tuple[str, ...], check: bool) ->
     from cli.work import check_health, run_worker
 
     work = check_health(settings) if check else run_worker(settings, vllm_args)
-    _serve("worker", settings.log_level, work)
+    _serve("worker", settings, work)
 
 
 @stoker.command()
@@ -137,7 +139,7 @@ def create_key(settings: NewKeySettings, name: str) -> None:
     """Print a new key. Once there is one, every request needs one."""
     from cli.keys import create
 
-    _serve("keys", "warning", create(settings, name))
+    _serve("keys", _QUIET, create(settings, name))
 
 
 @keys.command("list")
@@ -146,7 +148,7 @@ def list_keys(settings: KeysSettings) -> None:
     """Show the keys, and the tokens that each has used."""
     from cli.keys import show
 
-    _serve("keys", "warning", show(settings))
+    _serve("keys", _QUIET, show(settings))
 
 
 @keys.command("revoke")
@@ -156,7 +158,7 @@ def revoke_key(settings: KeysSettings, name: str) -> None:
     """Shut a key out, and close what it has open."""
     from cli.keys import revoke
 
-    _serve("keys", "warning", revoke(settings, name))
+    _serve("keys", _QUIET, revoke(settings, name))
 
 
 def main() -> None:
@@ -179,10 +181,10 @@ def _stop(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def _serve(role: str, log_level: str, service: Coroutine[Any, Any, None]) -> None:
+def _serve(role: str, settings: ServiceSettings, service: Coroutine[Any, Any, None]) -> None:
     import uvloop
 
-    logs.configure(role, log_level)
+    logs.configure(role, settings.log_level, as_json=settings.log_format == "json")
     # Every job and every viewer has a socket, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

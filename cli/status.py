@@ -46,7 +46,14 @@ def _watch(client: Client) -> None:
 
 def _tables(fleet: FleetStatus) -> RenderableType:
     models = table(
-        ["Model", "Running", "Queued (interactive / normal / bulk)", "Oldest", "Tokens/s"],
+        [
+            "Model",
+            "Running",
+            "Queued (interactive / normal / bulk)",
+            "Oldest",
+            "Tokens/s",
+            "Workers (ready / wanted)",
+        ],
         (
             [
                 model.model,
@@ -54,6 +61,7 @@ def _tables(fleet: FleetStatus) -> RenderableType:
                 f"{model.queued.interactive:,} / {model.queued.normal:,} / {model.queued.bulk:,}",
                 f"{model.oldest_wait:,.0f} s" if model.queued.total else "-",
                 f"{model.tokens_per_second:,.0f}",
+                f"{model.workers_ready:,} / {model.workers_wanted:,}",
             ]
             for model in fleet.models
         ),
@@ -71,6 +79,9 @@ def _tables(fleet: FleetStatus) -> RenderableType:
             ]
             for worker in fleet.workers
         ),
+    )
+    diagnoses = table(
+        ["Worker", "What limits it"], ([worker.id, worker.diagnosis] for worker in fleet.workers)
     )
     batches = table(
         ["Batch", "Status", "Succeeded", "Failed", "Lines", "Model"],
@@ -91,5 +102,6 @@ def _tables(fleet: FleetStatus) -> RenderableType:
         models if fleet.models else "No model is known yet.",
         "",
         workers if fleet.workers else _UNSEEN if ready else _NO_WORKER,
+        *(("", diagnoses) if fleet.workers else ()),
         *(("", batches) if fleet.batches else ()),
     )

@@ -1,6 +1,5 @@
 """The workers and the queues, as they are reported."""
 
-import math
 from enum import StrEnum
 from typing import Literal
 
@@ -8,10 +7,6 @@ from pydantic import BaseModel, Field
 
 from shared.batches import Batch
 from shared.jobs import Json
-
-# "Workers wanted" aims to clear a backlog in this many seconds, about as long as it takes to
-# rent a GPU and load a model. A worker asked for any sooner would arrive to an empty queue.
-DRAIN_SECONDS = 300
 
 
 class ModelCard(BaseModel):
@@ -43,9 +38,37 @@ class WorkerState(StrEnum):
         return cls.WAITING
 
 
+class Bottleneck(StrEnum):
+    """What keeps a worker's engine from doing more."""
+
+    NO_WORK = "no_work"
+    SLOTS = "slots"
+    KV_CACHE = "kv_cache"
+    PREFILL = "prefill"
+    ENGINE_DOWN = "engine_down"
+    CPU = "cpu"
+    MAX_RUNNING = "max_running"
+    QUARANTINE = "quarantine"
+    REDIS_FULL = "redis_full"
+    STOPPING = "stopping"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Bottleneck":
+        return cls.UNKNOWN
+
+    @property
+    def is_capacity(self) -> bool:
+        """Whether the worker does all that it can, so that only another would do more."""
+        return self in ("slots", "kv_cache", "prefill", "cpu", "max_running")
+
+
 class Speed(BaseModel):
     tokens_per_second: float
     jobs_per_second: float
+    seconds_per_job: float | None = Field(
+        default=None, description="The worker's time that a job took when it was last full."
+    )
 
 
 class WorkerStatus(BaseModel):
@@ -56,6 +79,13 @@ class WorkerStatus(BaseModel):
     limit: int = Field(description="Sequences that it would send, as it sees the engine now.")
     kv_usage: float | None = Field(description="The engine's KV cache in use, from 0 to 1.")
     speed: dict[str, Speed] = Field(description="Of the last few seconds, by model.")
+    bottleneck: Bottleneck = Bottleneck.UNKNOWN
+    diagnosis: str = Field(default="", description="The bottleneck in words, and what would help.")
+
+    @property
+    def busy(self) -> float:
+        """The share of it that is in use, from 0 to 1."""
+        return 1 if self.bottleneck.is_capacity else min(1, self.running / max(1, self.limit))
 
 
 class Queued(BaseModel):
@@ -68,14 +98,21 @@ class Queued(BaseModel):
         return self.interactive + self.normal + self.bulk
 
 
+class Waits(BaseModel):
+    interactive: float
+    normal: float
+    bulk: float
+
+
 class ModelStatus(BaseModel):
     model: str
     queued: Queued
     oldest_wait: float = Field(description="Seconds since the oldest queued job was submitted.")
+    oldest_waits: Waits = Field(description="The same, at each priority.")
     running: int
     tokens_per_second: float
     workers_ready: int
-    workers_wanted: int = Field(description="Workers that would clear the queue in five minutes.")
+    workers_wanted: int = Field(description="Enough to clear the queue within --drain-time.")
 
 
 class FleetStatus(BaseModel):
@@ -84,11 +121,3 @@ class FleetStatus(BaseModel):
     batches: list[Batch] = Field(
         default=[], description="Those that have not ended and the latest five, newest first."
     )
-
-
-def workers_wanted(jobs: int, speeds: list[Speed]) -> int:
-    """How many workers `jobs` call for, given the speed of those that work on them now."""
-    rates = [speed.jobs_per_second for speed in speeds if speed.jobs_per_second]
-    if not jobs or not rates:
-        return min(jobs, max(1, len(speeds)))
-    return min(jobs, math.ceil(jobs / (sum(rates) / len(rates) * DRAIN_SECONDS)))

@@ -1,18 +1,50 @@
-"""Logging, for a person at a terminal."""
+"""Logging: lines for a person at a terminal, or JSON for a collector."""
 
+import json
 import logging
 import re
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Control characters, and those that turn the direction of the text after them.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ID = re.compile(r"\b(job|batch)_[0-9a-f]{20,}")
 
 
-def configure(role: str, level: str) -> None:
-    logging.basicConfig(
-        level=level.upper(),
-        format=f"%(asctime)s {role:<6} %(levelname)-7s %(message)s",
-        datefmt="%H:%M:%S",
-    )
+class _Lines(logging.Formatter):
+    def __init__(self, role: str) -> None:
+        super().__init__(f"%(asctime)s {role:<6} %(levelname)-7s %(message)s", "%H:%M:%S")
+
+    def format(self, record: logging.LogRecord) -> str:
+        """Further lines are indented, so that none can pass for a record of its own."""
+        return printable(super().format(record)).replace("\n", "\n    ")
+
+
+class _Json(logging.Formatter):
+    def __init__(self, role: str) -> None:
+        super().__init__()
+        self._role = role
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds"),
+            "level": record.levelname.lower(),
+            "role": self._role,
+            "message": record.getMessage(),
+        }
+        # Taken from the message, so that arq's records have it as well as ours.
+        if found := _ID.search(fields["message"]):
+            fields[f"{found[1]}_id"] = found[0]
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields)
+
+
+def configure(role: str, level: str, *, as_json: bool = False) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json(role) if as_json else _Lines(role))
+    logging.basicConfig(level=level.upper(), handlers=[handler])
+    logging.captureWarnings(True)
     # These log a line or two for every job.
     for library in ("arq", "httpx", "uvicorn"):
         logging.getLogger(library).setLevel(logging.WARNING)
@@ -26,9 +58,13 @@ def configure(role: str, level: str) -> None:
 
 def printable(text: str) -> str:
     """Text from outside, made unable to steer a terminal. Tabs and line feeds stay."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+    return _CONTROL.sub(lambda found: _escaped(ord(found[0])), text.replace("\r\n", "\n"))
 
 
 def without_secrets(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _escaped(code: int) -> str:
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"

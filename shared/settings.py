@@ -35,6 +35,9 @@ from shared.setting_types import (
 READING_SPEED = 10
 # Kubernetes kills a pod 30 s after it asks it to stop.
 GRACE = 25
+# About as long as it takes to rent a GPU and load a model. A worker that is asked for with less
+# work than that in the queue would arrive to an empty one.
+DRAIN_TIME = 300
 
 _OWN_LIMIT = "This key's own, in place of the API's."
 
@@ -43,13 +46,16 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
 
 
-class _Service(Settings):
+class ServiceSettings(Settings):
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         default="info", title="LEVEL", description="debug, info, warning or error."
     )
+    log_format: Literal["text", "json"] = Field(
+        default="text", title="FORMAT", description="text, or json for one object on each line."
+    )
 
 
-class ServingSettings(_Service):
+class ServingSettings(ServiceSettings):
     """What `stoker api` and `stoker up` share."""
 
     host: Name = Field(default="127.0.0.1", title="HOST", description="The address to listen on.")
@@ -83,6 +89,12 @@ class ServingSettings(_Service):
         default=30,
         title="SECONDS",
         description="How long a call on the OpenAI routes waits while its model has no worker.",
+    )
+    drain_time: Seconds = Field(
+        default=DRAIN_TIME,
+        ge=1,
+        title="SECONDS",
+        description="How soon the workers wanted would clear the queue.",
     )
     default_model: Name | None = Field(
         default=None, title="NAME", description="The model of a request that names none."
@@ -135,7 +147,7 @@ class ServingSettings(_Service):
     )
 
 
-class FeedingSettings(_Service):
+class FeedingSettings(ServiceSettings):
     """What `stoker worker` and `stoker up` share."""
 
     engine_key: Key | None = Field(
@@ -190,6 +202,11 @@ class WorkerSettings(FeedingSettings):
     engine: ServerUrl | None = Field(default=None, title="URL", description="The vLLM to feed.")
     model: Name | None = Field(
         default=None, title="NAME", description="Start vLLM with this model, and feed that."
+    )
+    exit_when_idle: Seconds | None = Field(
+        default=None,
+        title="SECONDS",
+        description="Stop, with the vLLM that it started, after this long without a job.",
     )
 
 

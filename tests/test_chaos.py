@@ -83,7 +83,7 @@ async def test_traffic_leaves_no_key_channel_or_file_behind(stack):
     await soak.round(seed=0, seconds=1)
     assert len(await soak.keys()) > 100
     fleets = (keys.FORMAT, keys.LEASES, keys.WORKERS, keys.MODELS, keys.MODEL_CARDS, keys.REAPER)
-    lasting = (*(key() for key in (*fleets, keys.STORAGE)), keys.HEALTH(""))
+    lasting = (*(key() for key in (*fleets, keys.STORAGE)), keys.HEALTH(""), keys.TOTALS(""))
 
     async def is_bare():
         return all(key.startswith(lasting) for key in await soak.keys())

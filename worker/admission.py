@@ -6,11 +6,12 @@ load lag, so they only move the limit and never gate a single job.
 
 import math
 from collections.abc import Callable
+from enum import Enum, auto
 
 from shared.jobs import Priority, Room, Size
 from shared.settings import READING_SPEED
 from worker.engine.load import Load
-from worker.headroom import Headroom
+from worker.headroom import Headroom, is_about_full
 from worker.ledger import Entry, Ledger
 from worker.limit import REFILL, UNSEEN, Limit
 from worker.pace import Pace
@@ -26,6 +27,15 @@ PREFILL_BUDGET = 8_192
 
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4.0
+
+
+class Hold(Enum):
+    """Why the worker would send no more, although nothing may be waiting in the engine."""
+
+    TURNED_AWAY = auto()
+    PACE = auto()
+    MAX_RUNNING = auto()
+    CEILING = auto()
 
 
 class Admission:
@@ -62,6 +72,15 @@ class Admission:
         most_for_others = int(min(self.limit, self._headroom.most_for_others(now)))
         prompt_tokens = min(self._prefill_room(now), self._pace.room(now)) if self._load else 2**31
         return Room(self._room_for_chats(now), most_for_others - self.in_flight, int(prompt_tokens))
+
+    def hold(self, now: float) -> Hold | None:
+        if now < self._paused_until + self._pause:
+            return Hold.TURNED_AWAY
+        if self._max_running and is_about_full(self.in_flight, self._max_running):
+            return Hold.MAX_RUNNING
+        if (ceiling := self._limit.ceiling(now)) and is_about_full(self.in_flight, ceiling):
+            return Hold.CEILING
+        return Hold.PACE if self._load and self._pace.room(now) <= 0 else None
 
     def in_the_way(self, can_restart: Callable[[str], bool], now: float) -> list[str]:
         """The jobs to hand back, so that the interactive one just started has a slot at once.

@@ -1,18 +1,23 @@
 """One run of one job on the engine."""
 
 import asyncio
+import logging
+import time
 from dataclasses import dataclass
 from functools import partial
 
 from shared.errors import JobError, UnavailableError
-from shared.jobs import Request
-from shared.outcomes import Crashed, Failed, Faulted, HandedBack, Outcome
+from shared.jobs import Priority, Request
+from shared.outcomes import Answered, Crashed, Failed, Faulted, HandedBack, Outcome
 from shared.store.claims import Claim
 from shared.store.log import Log
 from worker.continuation import Continuation
 from worker.engine.client import Engine, OnChoices
 from worker.engine.monitor import Monitor
 from worker.publisher import OPENING_CHUNKS, Publisher, Stream
+from worker.quarantine import GROUPED
+
+log = logging.getLogger(__name__)
 
 _ABORTED = HandedBack("it was aborted")
 
@@ -35,6 +40,11 @@ class Attempt:
         self.aborted = False
         self._means = means
         self._task: asyncio.Task[object] | None = None
+        self._began_at = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began_at
 
     async def run(self, request: Request) -> Outcome:
         """Returns as soon as the engine is done. The last deltas may still be on their way."""
@@ -67,6 +77,26 @@ class Attempt:
         if self._task and not self.aborted:
             self.outcome = self._crashed()
             self.abort()
+
+    def report(self, outcome: Outcome) -> None:
+        """Log an outcome that the store has accepted. An error's message may quote the prompt."""
+        job_id = self.claim.job_id
+        # Bulk work would drown everything else.
+        level = logging.DEBUG if self.claim.priority is Priority.BULK else logging.INFO
+        match outcome:
+            case Answered(tokens=(read, written)):
+                message = "%s succeeded in %.2f s, with %d tokens in and %d out."
+                log.log(level, message, job_id, self.seconds, read, written)
+            case Failed(error):
+                log.log(level, "%s failed with %d (%s).", job_id, error.status, error.code)
+            case Faulted(cause=cause):
+                log.warning("%s: an attempt failed. %s", job_id, cause)
+            case Crashed() if self.claim.suspicion >= GROUPED:
+                log.warning("%s has met yet another crash, and may be the cause.", job_id)
+            case Crashed():
+                log.log(level, "%s has lost its engine.", job_id)
+            case HandedBack(reason):
+                log.debug("%s goes back to the queue: %s.", job_id, reason)
 
     async def _go_on(self, request: Request, publish: OnChoices) -> Outcome:
         try:

@@ -8,7 +8,7 @@ import math
 
 from worker.engine.load import Load
 from worker.limit import widest_margin
-from worker.rate import Rate
+from worker.rate import Ratio
 
 # vLLM reads at least this many prompt tokens a step, and counts a prompt only at its end.
 SMALLEST_CHUNK = 512
@@ -23,8 +23,8 @@ class Costs:
         self.step = 0.0  # seconds; 0 if unknown
         self._step_at = -math.inf
         self._largest_batch = 0.0  # for which that holds
-        self._price = _Ratio(PRICE_MEMORY)
-        self._any_step = _Ratio(LATELY)
+        self._price = Ratio(PRICE_MEMORY)
+        self._any_step = Ratio(LATELY)
         self._coming_steps = 0.0  # of prefill, at most
         self._announced_steps = 0.0  # the same, for what has been sent since the last sample
 
@@ -56,20 +56,6 @@ class Costs:
     def _note_step(self, seconds: float, load: Load, now: float) -> None:
         self.step, self._step_at = seconds, now
         self._largest_batch = load.running + 2 * widest_margin(load.running)
-
-
-class _Ratio:
-    """Seconds for each of something, lately."""
-
-    def __init__(self, memory: float) -> None:
-        self.value = 0.0
-        self._seconds, self._count = Rate(memory), Rate(memory)
-
-    def add(self, seconds: float, count: float, now: float) -> None:
-        self._seconds.add(seconds, now)
-        self._count.add(count, now)
-        if count:
-            self.value = self._seconds.per_second(now) / self._count.per_second(now)
 
 
 def steps_between(before: Load, after: Load) -> float:

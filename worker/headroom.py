@@ -51,6 +51,11 @@ class Headroom:
         return self._ledger.seconds_without_chats(now) < memory
 
 
+def is_about_full(in_flight: int, ceiling: int) -> bool:
+    """But for the headroom, and as many again that have just ended."""
+    return in_flight >= max(1, ceiling - 2 * _headroom(ceiling))
+
+
 def _headroom(ceiling: int) -> int:
     return math.ceil(ceiling * HEADROOM)
 

@@ -13,7 +13,9 @@ from worker.admission import Admission
 from worker.attempt import Means
 from worker.engine.client import Engine
 from worker.engine.monitor import Monitor
+from worker.examiner import Examiner
 from worker.heartbeat import Heartbeat
+from worker.idleness import stop_when_idle
 from worker.publisher import Publisher
 from worker.runner import Runner
 from worker.watchdog import Watchdog
@@ -34,7 +36,8 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
         means = Means(engine, monitor, publisher, store.log)
         runner = Runner(worker_id, store, means, admission, settings.grace)
         watchdog = Watchdog(engine, monitor, runner, settings.hang_timeout)
-        heartbeat = Heartbeat(store.leases, runner, monitor, admission)
+        examiner = Examiner(store.fleet, runner, monitor, admission)
+        heartbeat = Heartbeat(store.leases, runner, monitor, admission, examiner)
         reachable = await store.connection.check()
         log.info("This is worker %s.", worker_id)
 
@@ -59,6 +62,8 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
                         publisher.run(),
                         heartbeat.run(reachable),
                         watchdog.run(),
+                        examiner.run(),
+                        stop_when_idle(store.fleet, runner, monitor, settings.exit_when_idle),
                     )
                 ]
                 # arq stops by cancelling its main task, and the jobs that are left with it.

@@ -26,6 +26,10 @@ class Quarantine:
         waiting = (claim.suspicion for claim in self.waiting.values())
         return max([*self._suspects.values(), *waiting], default=0) >= ALONE
 
+    @property
+    def holds_work_back(self) -> bool:
+        return bool(self.waiting) or self.takes_only_chats
+
     def admit(self, claims: Iterable[Claim]) -> list[Claim]:
         """Take in new claims, and return all that may start now."""
         self.waiting |= {claim.job_id: claim for claim in claims}

@@ -1,4 +1,4 @@
-"""How often something has happened lately."""
+"""Averages that forget."""
 
 import math
 
@@ -17,3 +17,17 @@ class Rate:
 
     def per_second(self, now: float) -> float:
         return self._rate * math.exp((self._at - now) / self._memory)
+
+
+class Ratio:
+    """Seconds for each of something, lately."""
+
+    def __init__(self, memory: float) -> None:
+        self.value = 0.0
+        self._seconds, self._count = Rate(memory), Rate(memory)
+
+    def add(self, seconds: float, count: float, now: float) -> None:
+        self._seconds.add(seconds, now)
+        self._count.add(count, now)
+        if count:
+            self.value = self._seconds.per_second(now) / self._count.per_second(now)

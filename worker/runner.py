@@ -6,9 +6,9 @@ it polls, leaves slots idle behind a large fleet's running jobs, and has claims 
 
 import asyncio
 import logging
+import math
 import socket
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from signal import Signals
@@ -18,12 +18,13 @@ import arq
 
 from shared.errors import JobError, UnavailableError
 from shared.jobs import MAX_SECONDS, Priority, Request
-from shared.outcomes import Answered, Crashed, Failed, Faulted, HandedBack, Outcome
+from shared.outcomes import Answered, Failed, Faulted, HandedBack, Outcome
 from shared.store import Store, keys, records
 from shared.store.claims import MAX_CLAIM, Claim
 from worker.admission import Admission
 from worker.attempt import Attempt, Means
-from worker.quarantine import GROUPED, Quarantine
+from worker.quarantine import Quarantine
+from worker.speed import Speedometer
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,8 @@ class Runner(arq.Worker):
         )
         self.id = worker_id
         self.attempts: dict[str, Attempt] = {}
-        self.answered: Counter[str] = Counter()  # by model
+        self.speedometer = Speedometer()
+        self.worked_at = -math.inf  # when a job last left it
         self._store = store
         self._means = means
         self._admission = admission
@@ -68,6 +70,10 @@ class Runner(arq.Worker):
     def held(self) -> list[Claim]:
         running = (attempt.claim for attempt in self.attempts.values())
         return [*running, *self._quarantine.waiting.values()]
+
+    @property
+    def has_suspects(self) -> bool:
+        return self._quarantine.holds_work_back
 
     def wake(self) -> None:
         """There may be work, or room. The monitor's looks are the slow poll behind pub/sub."""
@@ -154,6 +160,7 @@ class Runner(arq.Worker):
             self._vacate(job_id)
             self._quarantine.end(job_id)
             del self.tasks[job_id], self.attempts[job_id]
+            self.worked_at = time.monotonic()
 
     async def _attempt(self, ctx: dict[Any, Any], request: Request) -> None:
         attempt = self.attempts[ctx["job_id"]]
@@ -190,12 +197,7 @@ class Runner(arq.Worker):
                 break
             except UnavailableError:
                 await asyncio.sleep(RETRY_DELAY)
-        match outcome:
-            case Answered() if accepted:
-                self.answered[claim.model] += 1
-            case Faulted(cause=cause) if accepted:
-                log.warning("%s: an attempt failed. %s", claim.job_id, cause)
-            case Crashed() if accepted and claim.suspicion >= GROUPED:
-                log.warning("%s has met yet another crash, and may be the cause.", claim.job_id)
-            case HandedBack(reason) if accepted:
-                log.debug("%s goes back to the queue: %s.", claim.job_id, reason)
+        if accepted:
+            attempt.report(outcome)
+            if isinstance(outcome, Answered):
+                self.speedometer.note_answer(claim.model, attempt.seconds)

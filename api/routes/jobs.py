@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import AfterValidator
 
 from api import openapi
 from api.access.gate import TheCaller
@@ -13,11 +14,15 @@ from shared.lists import Page
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
 
+# Proxies commonly cut a request that has been silent for a minute.
+MAX_WAIT = 60.0
+
 Wait = Annotated[
     float,
     Query(
         ge=0, description="Answer as soon as the job ends, or after this many seconds (60 at most)."
     ),
+    AfterValidator(lambda seconds: min(seconds, MAX_WAIT)),
 ]
 IdempotencyKey = Annotated[
     str | None,

@@ -3,11 +3,15 @@
 from typing import Literal
 
 from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 
 from api.access.gate import TheCaller
 from api.desk import TheDesk
+from api.metrics import FleetCollector
 from shared.fleet import FleetStatus, ModelList
+from shared.totals import OTHER_MODELS
 
 router = APIRouter(tags=["Operations"])
 
@@ -25,12 +29,26 @@ async def list_models(desk: TheDesk) -> ModelList:
 @router.get("/v1/status")
 async def get_status(desk: TheDesk, caller: TheCaller) -> FleetStatus:
     """The queues, the workers and the batches."""
-    status = await desk.store.fleet.status(list(await desk.models.known()))
+    status = await desk.store.fleet.status(
+        list(await desk.models.known()), desk.settings.drain_time
+    )
     return FleetStatus(
         models=status.models,
         workers=status.workers if caller.is_admin else [],
         batches=await desk.store.batches.current(desk.keyring.seen_by(caller)),
     )
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def get_metrics(desk: TheDesk) -> PlainTextResponse:
+    """For Prometheus. They are the whole fleet's, so every API gives the same."""
+    fleet, known = desk.store.fleet, sorted(await desk.models.known())
+    collector = FleetCollector(
+        status=await fleet.status(known, desk.settings.drain_time),
+        totals=await fleet.totals([*known, OTHER_MODELS]),
+        redis_memory=await fleet.memory_in_use(),
+    )
+    return PlainTextResponse(generate_latest(collector), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/health")

@@ -82,6 +82,7 @@ CLAIMS = Key("stoker:claims:%s")  # hash, by worker: claim tokens by job
 WORKERS = Key("stoker:workers")  # hash: the last report of each worker
 MODELS = Key("stoker:models")  # sorted set: models, by when a worker last served them
 MODEL_CARDS = Key("stoker:model-cards")  # hash: how vLLM listed each
+TOTALS = Key("stoker:totals:%s")  # hash, by model: what has been done; it goes with the model
 REAPER = Key("stoker:reaper")  # expires in a gap of service; holds when service last began
 HEALTH = Key("stoker:health:%s")  # arq's health key, by host; it expires
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from shared.owners import ANONYMOUS
 from shared.store import keys
+from shared.totals import BOUNDS, OTHER_MODELS
 
 _LUA = Path(__file__).with_name("lua")
-_LIBRARIES = ("basics", "owners", "webhooks", "events", "files", "batches", "queue", "lifecycle")
+_LIBRARIES = "basics owners totals webhooks events files batches queue lifecycle"
+_CONSTANTS = f"local OTHER_MODELS, BOUNDS = '{OTHER_MODELS}', {{{', '.join(map(str, BOUNDS))}}}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,8 +22,9 @@ class Script:
 
 @cache
 def script(name: str) -> Script:
-    files = [*(_LUA / "lib" / f"{library}.lua" for library in _LIBRARIES), _LUA / f"{name}.lua"]
-    source = "\n".join([_keys_in_lua(), *(file.read_text("utf-8") for file in files)])
+    names = [*(f"lib/{library}" for library in _LIBRARIES.split()), name]
+    texts = ((_LUA / f"{each}.lua").read_text("utf-8") for each in names)
+    source = "\n".join([_CONSTANTS, _keys_in_lua(), *texts])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 

@@ -3,13 +3,14 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # The page is some 60 kB and is read many times a second, too often for a whole parser.
 # Names must match to their end: `num_requests_waiting_by_reason` repeats the waiting count.
 _SERIES = re.compile(
     rb"\nvllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc|gpu_cache_usage_perc"
-    rb"|prompt_tokens_total|generation_tokens_total|num_preemptions_total)(?:\{.*\})? +([-+.\deE]+)"
+    rb"|prompt_tokens_total|generation_tokens_total|num_preemptions_total"
+    rb"|prompt_tokens_cached_total|prefix_cache_hits_total)(?:\{.*\})? +([-+.\deE]+)"
 )
 
 
@@ -23,6 +24,8 @@ class Load:
     prompt_tokens: float = 0
     generation_tokens: float = 0
     preemptions: float = 0
+    # Of the prompt tokens. Older versions count them at other moments, which is no news.
+    cached_tokens: float = field(default=0, compare=False)
 
 
 def read_load(page: bytes) -> Load | None:
@@ -32,8 +35,9 @@ def read_load(page: bytes) -> Load | None:
         series[name].append(float(value))
     if not series[b"num_requests_running"] or not series[b"num_requests_waiting"]:
         return None
-    # Data parallelism gives a series for each engine. Older versions have only the second name.
+    # Data parallelism gives a series for each engine. Older versions have only the second names.
     kv_usage = series[b"kv_cache_usage_perc"] or series[b"gpu_cache_usage_perc"]
+    cached = series[b"prompt_tokens_cached_total"] or series[b"prefix_cache_hits_total"]
     return Load(
         running=round(sum(series[b"num_requests_running"])),
         waiting=round(sum(series[b"num_requests_waiting"])),
@@ -41,4 +45,5 @@ def read_load(page: bytes) -> Load | None:
         prompt_tokens=sum(series[b"prompt_tokens_total"]),
         generation_tokens=sum(series[b"generation_tokens_total"]),
         preemptions=sum(series[b"num_preemptions_total"]),
+        cached_tokens=sum(cached),
     )

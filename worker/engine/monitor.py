@@ -30,6 +30,7 @@ class Monitor:
     def __init__(self, engine: Engine, observer: Observer) -> None:
         self.cards: list[ModelCard] = []
         self.load: Load | None = None
+        self.cause = "it has not answered yet"  # of its being down, while it is
         self.is_silent = False
         self.is_hung = False  # which no look can tell, so the watchdog says
         self._engine = engine
@@ -79,7 +80,7 @@ class Monitor:
         try:
             yield
         except EngineDownError as error:
-            self._is_up, self.load = False, None
+            self._is_up, self.load, self.cause = False, None, str(error)
             self.is_silent = isinstance(error, EngineSilentError)
             self._tell(f"Waiting for the engine at {self._engine.address}: {error}.")
 

@@ -8,10 +8,15 @@
 
 local largest = tonumber(ARGV[1])
 
+local function note_first_token(job)
+  update(job, {has_streamed = 1})
+  note_delay(job, 'first_token')
+end
+
 local function append(id, token, seq, entry, text)
   local large = entry:sub(1, 1) == '@'
   local length = call('LLEN', keys.EVENTS(id))
-  local claim, job_era = unpack(call('HMGET', keys.JOB(id), 'claim', 'era'))
+  local claim, job_era, has_streamed = unpack(call('HMGET', keys.JOB(id), 'claim', 'era', 'has_streamed'))
   if claim ~= token or length < seq - 1 then
     -- A repeat of a delta that did get in must not take its body away.
     if large and call('LINDEX', keys.EVENTS(id), seq - 1) ~= entry then
@@ -21,6 +26,7 @@ local function append(id, token, seq, entry, text)
   end
   if length < seq then -- Otherwise this call was sent before.
     if job_era ~= era() then note_fork(load_job(id)) end
+    if not has_streamed then note_first_token(load_job(id)) end
     call('RPUSH', keys.EVENTS(id), entry)
     call('APPEND', keys.TEXT(id), text)
     call('PUBLISH', keys.JOB_CHANNEL(id), (large or #entry > largest) and '' or entry)

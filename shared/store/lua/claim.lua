@@ -57,6 +57,7 @@ local function start(job, may_wait)
   call('HSET', keys.CLAIMS(worker), job.id, token)
   count(keys.RUNNING_COUNTS(), job.model, 1)
   local seq = emit(job, '"type":"started","attempt":' .. job.attempts)
+  if seq == 1 then note_delay(job, 'wait') end
   local has_sent = job.can_continue and call('EXISTS', keys.TEXT(job.id)) or 0
   return {job.id, job.model, job.priority, job.sequences, job.prompt_tokens, job.timeout, seq,
     has_sent, suspicion_of(job)}

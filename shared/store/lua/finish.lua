@@ -33,6 +33,8 @@ elseif outcome == 'answered' then
   end
   charge(job.owner, 'input_tokens', read)
   charge(job.owner, 'output_tokens', written)
+  add_to_total(job, 'tokens:input', read)
+  add_to_total(job, 'tokens:output', written)
   end_job(job, 'succeeded')
 elseif outcome == 'handed_back' then
   hand_back(job)
@@ -42,12 +44,12 @@ elseif outcome == 'started_over' then
 elseif outcome == 'crashed' then
   lose_engine(job)
 elseif outcome == 'cut_off' then
-  lose_machine(job, job.attempts - 1)
+  lose_machine(job, 'engine_lost', job.attempts - 1)
 else
   local faults = (job.faults or 0) + 1
   if outcome == 'faulted' and faults < MAX_FAULTS then
     local spread = 1 + tonumber(id:sub(-2), 16) / 512
-    requeue(job, math.floor(FIRST_BACKOFF * 2 ^ (faults - 1) * spread), {faults = faults})
+    requeue(job, 'engine_error', math.floor(FIRST_BACKOFF * 2 ^ (faults - 1) * spread), {faults = faults})
   else
     end_job(job, 'failed', body)
   end

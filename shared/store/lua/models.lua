@@ -6,6 +6,7 @@
 for _, model in ipairs(call('ZRANGEBYSCORE', keys.MODELS(), '-inf', now - ARGV[1])) do
   call('ZREM', keys.MODELS(), model)
   call('HDEL', keys.MODEL_CARDS(), model)
+  call('DEL', keys.TOTALS(model))
 end
 
 local cards = {}

@@ -2,7 +2,7 @@
 -- their length. The lines that batches still have in storage count as queued.
 --
 -- Input: models to cover, besides those that have jobs
--- Reply: {model, running, longest wait, queued at each priority...} for each
+-- Reply: {model, running, {queued, longest wait} at each priority...} for each
 
 local running = as_table(call('HGETALL', keys.RUNNING_COUNTS()))
 local models = as_table(call('HGETALL', keys.QUEUED_COUNTS()))
@@ -21,14 +21,20 @@ for _, owner in ipairs(call('ZRANGE', keys.VISIT_TURNS('run'), 0, -1)) do
   end
 end
 
+local function measure(priority, model)
+  local queued = keys.QUEUED(priority, model)
+  local length = call('ZCARD', queued)
+  local oldest = tonumber(call('ZRANGE', queued, 0, 0, 'WITHSCORES')[2]) or now
+  if priority == 'bulk' and stored[model] then
+    length, oldest = length + stored[model], math.min(oldest, stored_since[model])
+  end
+  return {length, math.max(0, now - oldest)}
+end
+
 local rows = {}
 for model in pairs(models) do
-  local oldest, lengths = stored_since[model] or now, {}
-  for i, priority in ipairs(PRIORITIES) do
-    local queued = keys.QUEUED(priority, model)
-    lengths[i] = call('ZCARD', queued) + (priority == 'bulk' and stored[model] or 0)
-    oldest = math.min(oldest, tonumber(call('ZRANGE', queued, 0, 0, 'WITHSCORES')[2]) or now)
-  end
-  rows[#rows + 1] = {model, tonumber(running[model]) or 0, now - oldest, unpack(lengths)}
+  local row = {model, tonumber(running[model]) or 0}
+  for _, priority in ipairs(PRIORITIES) do row[#row + 1] = measure(priority, model) end
+  rows[#rows + 1] = row
 end
 return rows

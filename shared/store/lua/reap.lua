@@ -14,5 +14,5 @@ call('SET', keys.REAPER(), serving_since, 'PX', math.floor(lease / 2 / 1000))
 if now - serving_since < lease then return nil end
 
 local worker = due(keys.LEASES(), 1)[1]
-if worker then dismiss(worker, lose_machine) end
+if worker then dismiss(worker, function(job) lose_machine(job, 'worker_lost') end) end
 return worker

@@ -37,7 +37,8 @@ async def test_every_key_of_a_job_goes_in_the_end(store):
     await store.claims.finish(cancelled, ANSWER)
     await store.leases.leave("w")
     await store.jobs.erase_old()
-    assert await store.connection.redis.keys() == [keys.FORMAT().encode()]
+    left = {key.decode() for key in await store.connection.redis.keys()}
+    assert left - {keys.TOTALS("m"), keys.TOTALS("")} == {keys.FORMAT()}
 
 
 async def test_a_large_request_is_dropped_on_success_but_kept_for_a_retry(store):

@@ -188,7 +188,7 @@ class Queue(RuleBasedStateMachine):
         for worker in "ab":
             self.wait(self.store.leases.leave(worker))
         left = {key.decode() for key in self.wait(self.redis.keys())}
-        assert left <= {keys.FORMAT(), keys.REAPER()}
+        assert left <= {keys.FORMAT(), keys.REAPER(), keys.TOTALS("m"), keys.TOTALS("")}
 
 
 async def test_the_scripts_agree_with_the_model(store):

@@ -70,6 +70,7 @@ local function end_batch_job(job, status, error)
 end
 
 local function end_job(job, status, error)
+  add_to_total(job, 'endings:' .. status, 1)
   if job.batch then return end_batch_job(job, status, error) end
   move(job, status, {finished_at = now, error = error, done_seq = close_log(job)})
   call('ZADD', keys.RETAINED(), now + job.keep_job, job.id)
@@ -82,7 +83,8 @@ local function end_job(job, status, error)
   announce_ending(job)
 end
 
-local function requeue(job, backoff, changes)
+local function requeue(job, cause, backoff, changes)
+  add_to_total(job, 'retries:' .. cause, 1)
   if not job.can_continue then reset_viewers(job) end
   changes.started_at = false
   move(job, 'queued', changes)
@@ -108,7 +110,7 @@ local function cancel(job, error)
 end
 
 local function hand_back(job)
-  requeue(job, 0, {attempts = job.attempts - 1})
+  requeue(job, 'handed_back', 0, {attempts = job.attempts - 1})
 end
 
 -- Rented machines are lost often, and engines restarted in turn. So the first losses of a worker, or
@@ -120,7 +122,7 @@ end
 local function lose_engine(job)
   local crashes = (job.crashes or 0) + 1
   if crashes < MAX_CRASHES then
-    return requeue(job, 0, {crashes = crashes, attempts = job.attempts - 1})
+    return requeue(job, 'engine_lost', 0, {crashes = crashes, attempts = job.attempts - 1})
   end
   local message = 'The engine crashed or hung ' .. crashes .. ' times while it ran this job, the last'
     .. " time with no other work but chats. See vLLM's log."
@@ -128,9 +130,9 @@ local function lose_engine(job)
 end
 
 -- `attempts` replaces the count, if it is given.
-local function lose_machine(job, attempts)
+local function lose_machine(job, cause, attempts)
   local lost = (job.losses or 0) + 1
-  if lost < MAX_LOSSES then return requeue(job, 0, {losses = lost, attempts = attempts}) end
+  if lost < MAX_LOSSES then return requeue(job, cause, 0, {losses = lost, attempts = attempts}) end
   local message = lost .. ' workers or engines died while they ran this job. Check their logs and memory.'
   end_job(job, 'failed', job_error(500, 'worker_lost', message))
 end

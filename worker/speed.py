@@ -1,0 +1,68 @@
+"""Measures how fast a worker works for each of its models. No I/O, and time is passed in."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+
+from shared.fleet import Speed
+from shared.store.claims import HEARTBEAT_INTERVAL
+from worker.engine.load import Load
+from worker.rate import Rate, Ratio
+
+# Seconds for which each is remembered. GPUs are rented by the cost of a job, so that is steadier.
+SPEED_MEMORY = 3.0
+COST_MEMORY = 60.0
+# A job shared the worker with the most that were in flight over this many heartbeats. At the end of
+# a backlog, those that are left would be far too few.
+COMPANY_MEMORY = 8
+
+
+class Speedometer:
+    def __init__(self) -> None:
+        self._tokens: defaultdict[str, Rate] = defaultdict(lambda: Rate(SPEED_MEMORY))
+        self._jobs: defaultdict[str, Rate] = defaultdict(lambda: Rate(SPEED_MEMORY))
+        self._costs: defaultdict[str, Ratio] = defaultdict(lambda: Ratio(COST_MEMORY))
+        self._answered = Counter[str]()  # by model, since the last heartbeat
+        self._seconds: defaultdict[str, float] = defaultdict(float)  # that those jobs took
+        self._company = deque[int](maxlen=COMPANY_MEMORY)
+        self._generated: float | None = None
+
+    def note_answer(self, model: str, seconds: float) -> None:
+        self._answered[model] += 1
+        self._seconds[model] += seconds
+
+    def observe(
+        self, load: Load | None, jobs: Counter[str], sequences: int, is_full: bool, now: float
+    ) -> None:
+        """Take in a heartbeat's worth. `jobs` and `sequences` are those in flight."""
+        self._company.append(max(1, jobs.total()))
+        for model, answered in self._answered.items():
+            self._jobs[model].add(answered, now)
+            # By Little's law. Endings a second would read far too low until the first wave ends.
+            if is_full:
+                self._costs[model].add(self._seconds[model] / max(self._company), answered, now)
+        self._share_out_tokens(load, jobs or self._answered, sequences, now)
+        self._answered.clear()
+        self._seconds.clear()
+
+    def speeds(self, models: Sequence[str], now: float) -> dict[str, Speed]:
+        # What was just counted came over a whole interval, half of one ago on average.
+        then = now + HEARTBEAT_INTERVAL / 2
+        return {
+            model: Speed(
+                tokens_per_second=round(self._tokens[model].per_second(then), 1),
+                jobs_per_second=round(self._jobs[model].per_second(then), 2),
+                seconds_per_job=round(self._costs[model].value, 6) or None,
+            )
+            for model in models
+        }
+
+    def _share_out_tokens(
+        self, load: Load | None, jobs: Counter[str], sequences: int, now: float
+    ) -> None:
+        """The engine has one counter for all its models and users."""
+        before, self._generated = self._generated, load.generation_tokens if load else None
+        if load and before is not None:
+            ours = min(1, sequences / (load.running + load.waiting)) if load.running else 1
+            tokens = max(0, load.generation_tokens - before) * ours
+            for model, count in jobs.items():
+                self._tokens[model].add(tokens * count / jobs.total(), now)
