@@ -8,7 +8,7 @@ from api import errors, openapi
 from api.access.gate import Gate
 from api.access.origins import OriginGuard
 from api.desk import Desk
-from api.routes import batches, events, files, jobs, openai, socket, status
+from api.routes import batches, dashboard, events, files, jobs, openai, runpod, socket, status
 
 
 def create_app(desk: Desk) -> FastAPI:
@@ -25,7 +25,7 @@ def create_app(desk: Desk) -> FastAPI:
     app.add_middleware(OriginGuard, desk.keyring, desk.settings)
     app.state.desk = desk
     errors.install(app)
-    for routes in (jobs, events, openai, files, batches, socket, status):
+    for routes in (jobs, events, openai, files, batches, socket, status, runpod, dashboard):
         app.include_router(routes.router)
     openapi.complete(app)
     return app

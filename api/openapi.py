@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import FastAPI, Query
 from pydantic import TypeAdapter
 
+from api.runpod.orders import Order
 from shared import ndjson
 from shared.batches import BatchRequest
 from shared.errors import ErrorReply
@@ -14,7 +15,8 @@ from shared.jobs import Endpoint, Json, Submission
 
 DESCRIPTION = """
 A job queue for vLLM. Post a job, then poll it or follow its events. Or call the OpenAI routes,
-as you would vLLM. Or hand over a whole file, as a batch.
+as you would vLLM. Or hand over a whole file, as a batch. RunPod's clients take `/v2` as their
+base URL.
 
 `/v1/jobs/{id}/events` is also a WebSocket, and `/v1/ws` carries any number of jobs and batches
 on one. OpenAPI cannot describe those: see `docs/jobs.md`.
@@ -67,6 +69,14 @@ SUBMISSION_BODY = {
                 "examples": {name: {"value": value} for name, value in _EXAMPLES.items()},
             }
         },
+    }
+}
+
+_ORDER = {"input": {"messages": _QUESTION, "sampling_params": {"max_tokens": 50}}}
+ORDER_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": _schema("Order"), "example": _ORDER}},
     }
 }
 
@@ -151,6 +161,7 @@ def complete(app: FastAPI) -> None:
         "Submission": Submission,
         "BatchRequest": BatchRequest,
         "Event": Event,
+        "Order": Order,
     }
     for name, shape in shapes.items():
         schema = TypeAdapter(shape).json_schema(ref_template=_schema("{model}")["$ref"])

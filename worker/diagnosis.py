@@ -8,8 +8,10 @@ from worker.admission import Hold
 from worker.costs import SMALLEST_CHUNK
 from worker.engine.load import Load
 
-# The KV cache is the limit if one more sequence would take it past this.
+# The KV cache is the limit if one more sequence would lately have taken it past the first share,
+# unless it has since fallen below the second. It swings as answers grow and end.
 FULL_CACHE = 0.9
+ROOMY_CACHE = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class Signs:
     load: Load | None
     read: float  # prompt tokens a second, lately, without those that were cached
     written: float  # generated ones
+    fullest_cache: float  # lately
     in_flight: int
     hold: Hold | None
     backlog: Backlog
@@ -116,11 +119,12 @@ def _why_held(signs: Signs) -> Diagnosis:
 
 
 def _why_full(load: Load, signs: Signs) -> Diagnosis:
-    if load.kv_usage and load.kv_usage * (1 + 1 / max(1, load.running)) > FULL_CACHE:
+    with_one_more = signs.fullest_cache * (1 + 1 / max(1, load.running))
+    if with_one_more > FULL_CACHE and (load.kv_usage or 0) > ROOMY_CACHE:
         return Diagnosis(
             Bottleneck.KV_CACHE,
-            f"The KV cache is {load.kv_usage:.0%} full, with {load.running:,} running: raise "
-            "vLLM's --gpu-memory-utilization, or set --kv-cache-dtype fp8.",
+            f"The KV cache fills up, with {load.running:,} running: raise vLLM's "
+            "--gpu-memory-utilization, or set --kv-cache-dtype fp8.",
         )
     if _is_reading(load, signs):
         return _prefill(signs)

@@ -18,7 +18,9 @@ from worker.runner import Runner
 INTERVAL = 1.0
 # The diagnosis is the commonest of this many.
 OPINIONS = 5
+# Seconds for which the engine's tokens are remembered, and its KV use.
 TOKEN_MEMORY = 10.0
+CACHE_MEMORY = 30
 # A worker is short of CPU if it uses this share of a core, which is all that Python can. Or if
 # timers of this length take twice as long, as they do when it must share its core.
 BUSY = 0.85
@@ -35,6 +37,7 @@ class Examiner:
         self._admission = admission
         self._opinions = deque[Diagnosis](maxlen=OPINIONS)  # newest first
         self._read, self._written = Rate(TOKEN_MEMORY), Rate(TOKEN_MEMORY)
+        self._cache = deque[float](maxlen=CACHE_MEMORY)
         self._load: Load | None = None
 
     @property
@@ -65,10 +68,12 @@ class Examiner:
             cached = load.cached_tokens - before.cached_tokens
             self._read.add(max(0, load.prompt_tokens - before.prompt_tokens - cached), now)
             self._written.add(max(0, load.generation_tokens - before.generation_tokens), now)
+            self._cache.append(1 if load.preemptions > before.preemptions else load.kv_usage or 0)
         return Signs(
             load=load,
             read=self._read.per_second(now),
             written=self._written.per_second(now),
+            fullest_cache=max(self._cache, default=0),
             in_flight=self._admission.in_flight,
             hold=self._admission.hold(now),
             backlog=backlog,

@@ -15,11 +15,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from api import errors
 from api.access.callers import Caller, invalid_key, missing_key
 from api.access.keyring import Keyring
+from api.dashboard.files import FILES
 from api.sockets import Problem
 from shared.errors import StokerError
 from shared.store.jobs import Jobs
 
-PUBLIC = ("/health", "/docs", "/openapi.json")
+PUBLIC = frozenset({"/health", "/docs", "/openapi.json", *FILES})
 # Seconds in which a WebSocket that came without a key must send one.
 TIME_FOR_AUTH = 10.0
 
@@ -101,7 +102,7 @@ class Gate:
         return None
 
     async def _admit(self, connection: HTTPConnection, path: str, stay: Stay) -> None:
-        key, token = _bearer(connection), connection.query_params.get("token")
+        key, token = _key(connection, path), connection.query_params.get("token")
         if key or await self._keyring.is_open():
             stay.admit(await self._keyring.identify(key))
         elif token:
@@ -124,8 +125,10 @@ class Gate:
         raise StokerError(401, "invalid_token", message)
 
 
-def _bearer(connection: HTTPConnection) -> str | None:
+def _key(connection: HTTPConnection, path: str) -> str | None:
     scheme, _, key = connection.headers.get("authorization", "").partition(" ")
+    if not key and path.startswith("/v2/"):  # RunPod takes a key without a scheme too.
+        return scheme
     return key.strip() if scheme.lower() == "bearer" else None
 
 

@@ -9,7 +9,8 @@ from api import openapi
 from api.access.gate import TheCaller
 from api.body import read_body
 from api.desk import Desk, TheDesk
-from shared.jobs import DeletedJob, Job, Status, Submission
+from shared.errors import StokerError
+from shared.jobs import DeletedJob, Job, Json, Status, Submission
 from shared.lists import Page
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
@@ -62,6 +63,15 @@ async def list_jobs(
 async def get_job(desk: TheDesk, caller: TheCaller, id: str, wait: Wait = 0) -> Job:
     """A job, with its answer once it has one."""
     return await desk.wait(await desk.job(caller, id), wait)
+
+
+@router.get("/{id}/input", response_model=Json)
+async def get_input(desk: TheDesk, caller: TheCaller, id: str) -> Response:
+    """A job's input, as vLLM gets it."""
+    if body := await desk.store.previews.request((await desk.job(caller, id)).id):
+        return Response(body, media_type="application/json")
+    message = "This job has succeeded, and its input was too large to be kept."
+    raise StokerError(404, "input_not_kept", message)
 
 
 @router.post("/{id}/cancel")

@@ -8,12 +8,13 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import RootModel, TypeAdapter, ValidationError
 
 from api import openapi
+from api.access.callers import Caller
 from api.access.gate import TheCaller
 from api.body import media_type, read_body
 from api.calls.call import Call
 from api.calls.chunks import Chunks
 from api.calls.reply import StreamedReply, WholeReply
-from api.desk import TheDesk
+from api.desk import Desk, TheDesk
 from shared.errors import invalid
 from shared.jobs import Endpoint, Json, Priority
 from shared.settings import ApiSettings
@@ -34,16 +35,22 @@ def _handler(endpoint: Endpoint) -> Callable[..., Awaitable[Response]]:
         desk: TheDesk, caller: TheCaller, request: Request, x_stoker_priority: PriorityHeader = None
     ) -> Response:
         """Answers as vLLM does. Hanging up cancels the job, which `X-Stoker-Job` names."""
-        body = await _read(request, desk.settings)
-        call = Call(desk, caller, endpoint, body, x_stoker_priority)
-        if endpoint.has_choices and body.get("stream") is True:
-            return StreamedReply(desk, call, Chunks(body))
-        return WholeReply(desk, call)
+        body = await read_call(request, desk.settings)
+        return reply_to(desk, caller, endpoint, body, x_stoker_priority)
 
     return answer
 
 
-async def _read(request: Request, settings: ApiSettings) -> Json:
+def reply_to(
+    desk: Desk, caller: Caller, endpoint: Endpoint, body: Json, priority: Priority | None
+) -> Response:
+    call = Call(desk, caller, endpoint, body, priority)
+    if endpoint.has_choices and body.get("stream") is True:
+        return StreamedReply(desk, call, Chunks(body))
+    return WholeReply(desk, call)
+
+
+async def read_call(request: Request, settings: ApiSettings) -> Json:
     if media_type(request) != "application/json":
         raise invalid("Unsupported Media Type: send `Content-Type: application/json`.")
     body = (await read_body(request, _Body, settings)).root

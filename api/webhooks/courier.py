@@ -71,7 +71,8 @@ class Courier:
 
     async def _post(self, notice: Notice) -> _Failure | None:
         secret = await self._desk.keyring.webhook_secret(notice.owner)
-        body, headers = letters.write(notice, secret, time.time())
+        job = await self._desk.store.jobs.find(notice.id)
+        body, headers = letters.write(notice, job, secret, time.time())
         try:
             async with (
                 asyncio.timeout(TIMEOUT),

@@ -2,28 +2,32 @@
 
 from datetime import UTC, datetime
 
-import orjson
+from pydantic_core import to_json
 from standardwebhooks import Webhook
 
+from api.runpod.orders import is_runpods
+from api.runpod.replies import as_runpod_job
+from shared.jobs import Job
 from shared.store.webhooks import Notice
 
 LONGEST_PAUSE = 3_600
 TRIED_FOR = 86_400
 
 
-def write(notice: Notice, secret: str | None, now: float) -> tuple[bytes, dict[str, str]]:
-    """The body, which is OpenAI's, and the headers. Every attempt has the same id."""
+def write(
+    notice: Notice, job: Job | None, secret: str | None, now: float
+) -> tuple[bytes, dict[str, str]]:
+    """The body and the headers. Every attempt has the same id."""
     kind, _, number = notice.id.partition("_")
     event_id = f"evt_{number}"
-    body = orjson.dumps(
-        {
-            "id": event_id,
-            "object": "event",
-            "type": f"{kind}.{notice.ending}",
-            "created_at": int(notice.ended_at),
-            "data": {"id": notice.id},
-        }
-    )
+    event = {
+        "id": event_id,
+        "object": "event",
+        "type": f"{kind}.{notice.ending}",
+        "created_at": int(notice.ended_at),
+        "data": {"id": notice.id},
+    }
+    body = to_json(as_runpod_job(job) if job and is_runpods(job) else event)
     headers = {
         "content-type": "application/json",
         "user-agent": "stoker",

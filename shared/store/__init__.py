@@ -4,6 +4,7 @@ from types import TracebackType
 from typing import Self
 
 from shared.store.batches import Batches
+from shared.store.bookmarks import Bookmarks
 from shared.store.channels import Channels
 from shared.store.claims import Claims
 from shared.store.connection import Connection
@@ -14,6 +15,7 @@ from shared.store.jobs import Jobs
 from shared.store.leases import Leases
 from shared.store.log import Log
 from shared.store.owners import Owners
+from shared.store.previews import Previews
 from shared.store.visits import Visits
 from shared.store.webhooks import Webhooks
 from shared.store.windows import Windows
@@ -28,6 +30,8 @@ class Store:
         self.leases = Leases(url)
         self.log = Log(self.connection)
         self.events = Events(self.connection, self.channels)
+        self.bookmarks = Bookmarks(self.connection)
+        self.previews = Previews(self.connection)
         self.fleet = Fleet(self.connection)
         self.files = Files(self.connection)
         self.batches = Batches(self.connection, self.channels)

@@ -16,7 +16,7 @@ from shared.lists import Page, new_id
 from shared.owners import NO_ONE, Owner, past_limit
 from shared.store import keys, records
 from shared.store.connection import UNCLAIMED_BODY_SECONDS, Command, Connection
-from shared.store.pages import read_page
+from shared.store.pages import job_indexes, read_page
 
 # The lane of an owner's single jobs.
 SINGLE_JOBS = "jobs"
@@ -92,9 +92,12 @@ class Jobs:
             case _:
                 raise OutOfMemoryError
 
+    async def find(self, job_id: str) -> Job | None:
+        return next(iter(await self._get_many([job_id])), None)
+
     async def get(self, job_id: str) -> Job:
-        if jobs := await self._get_many([job_id]):
-            return jobs[0]
+        if job := await self.find(job_id):
+            return job
         raise no_such_job(job_id)
 
     async def by_token(self, job_id: str, token: str) -> Job | None:
@@ -109,13 +112,21 @@ class Jobs:
         self, owners: Sequence[str], status: Status | None, limit: int, after: str | None
     ) -> Page[Job]:
         """Jobs older than `after`, newest first."""
-        statuses = [status] if status else Status
-        indexes = [keys.INDEX(owner, each) for owner in owners for each in statuses]
+        indexes = job_indexes(owners, status)
         return await read_page(self._connection, indexes, self._get_many, limit, after)
 
     async def cancel(self, job_id: str) -> Job:
         await self._connection.run("cancel", job_id)
         return await self.get(job_id)
+
+    async def purge(self, owner: str, model: str) -> int:
+        """Cancel the owner's single jobs that are queued for the model now, and count them."""
+        total, cancelled, began = 0, SWEEP_SIZE, ""
+        while cancelled == SWEEP_SIZE:
+            arguments = owner, SINGLE_JOBS, model, SWEEP_SIZE, began
+            cancelled, began = await self._connection.run("purge", *arguments)
+            total += cancelled
+        return total
 
     async def fail(self, job_id: str, error: JobError) -> None:
         await self._connection.run("cancel", job_id, error.model_dump_json())

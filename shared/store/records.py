@@ -38,6 +38,10 @@ def unpack(packed: bytes) -> dict[str, Any]:
     return {**job, "a": (Request(Endpoint(endpoint), stream, body, can_continue),)}
 
 
+def body_of(packed: bytes) -> bytes:
+    return packed.partition(b"\n")[2]
+
+
 def as_record(pairs: list[bytes]) -> Record:
     """A hash as a script returns it."""
     return dict(zip(pairs[::2], pairs[1::2], strict=True))

@@ -1,0 +1,1 @@
+"""The page at `/`. Its files are served as they are, with no build step."""

@@ -1,0 +1,44 @@
+"""The dashboard's files, and the one route that is only for it."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Response
+
+from api import openapi
+from api.access.gate import TheCaller
+from api.dashboard.files import FILES, HEADERS, MEDIA_TYPES
+from api.dashboard.previews import Preview, preview
+from api.desk import TheDesk
+from shared.jobs import Status
+from shared.lists import Page
+
+router = APIRouter(include_in_schema=False)
+
+ROWS = 10
+
+
+@router.get("/dashboard/jobs")
+async def list_previews(
+    desk: TheDesk,
+    caller: TheCaller,
+    status: Status | None = None,
+    after: Annotated[str | None, openapi.cursor("job_")] = None,
+) -> Page[Preview]:
+    """/v1/jobs has no inputs, and its whole answers are too much to fetch every second."""
+    page = await desk.store.previews.page(desk.keyring.seen_by(caller), status, ROWS, after)
+    return Page(**dict(page) | {"data": [preview(each) for each in page.data]})
+
+
+def _handler(file: Path) -> Callable[[], Awaitable[Response]]:
+    content = file.read_bytes()
+
+    async def serve() -> Response:
+        return Response(content, headers=HEADERS, media_type=MEDIA_TYPES[file.suffix])
+
+    return serve
+
+
+for _path, _file in FILES.items():
+    router.api_route(_path, methods=["GET", "HEAD"])(_handler(_file))

@@ -1,0 +1,126 @@
+"""A request to RunPod's vLLM worker, as a job. No I/O."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from api.access.callers import Caller
+from shared.errors import invalid
+from shared.jobs import MAX_SECONDS, Endpoint, Job, Json, Priority, Submission
+from shared.webhooks import Webhook
+
+# The worker's, where vLLM's would be 16 for a prompt and the whole context for a chat.
+MAX_TOKENS = 100
+MODELS_ROUTE = "/v1/models"
+_MARK = "runpod_output"
+
+Milliseconds = Annotated[float, Field(gt=0, le=MAX_SECONDS * 1_000)]
+
+
+class Form(StrEnum):
+    """The shape of a job's output. It is kept in the job's metadata."""
+
+    TOKENS = "tokens"  # RunPod's own, for `prompt` and `messages`
+    RESPONSE = "response"  # OpenAI's
+    CHUNKS = "chunks"  # OpenAI's stream, as the text of its server-sent events
+    CHUNKS_AND_USAGE = "chunks_and_usage"
+
+
+def is_runpods(job: Job) -> bool:
+    return job.metadata.get(_MARK) in list(Form)
+
+
+def form_of(job: Job) -> Form:
+    """A job that came by another door has OpenAI's, as does one whose mark does not fit it."""
+    fits = is_runpods(job) and job.endpoint.has_choices
+    return Form(job.metadata[_MARK]) if fits else Form.RESPONSE
+
+
+class WorkerInput(BaseModel):
+    """Any other field is ignored, as the worker ignores it."""
+
+    prompt: str | list[Any] | None = None
+    messages: list[Any] | None = None
+    apply_chat_template: bool = False
+    sampling_params: Json | None = None
+    stream: bool = False
+    openai_route: str | None = None
+    openai_input: Json | None = None
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    execution_timeout: Milliseconds | None = None
+    ttl: Milliseconds | None = None
+    low_priority: bool = False
+
+
+class Order(BaseModel):
+    input: WorkerInput
+    policy: Policy | None = None
+    webhook: Webhook | None = None
+
+    def as_submission(self, model: str, caller: Caller, *, is_awaited: bool) -> Submission:
+        asked, policy = self.input, self.policy or Policy()
+        if asked.openai_route or asked.openai_input:
+            endpoint, body = _openai_request(asked, model)
+            form = _openai_form(endpoint, body)
+        else:
+            endpoint, body = _plain_request(asked, model)
+            form = Form.TOKENS
+        usual = Priority.INTERACTIVE if is_awaited or body.get("stream") else Priority.NORMAL
+        limits = {"timeout": policy.execution_timeout, "expires_in": policy.ttl}
+        seconds: Json = {name: limit / 1_000 for name, limit in limits.items() if limit}
+        return Submission(
+            input=body,
+            endpoint=endpoint,
+            priority=caller.priority(None, Priority.BULK if policy.low_priority else usual),
+            metadata={_MARK: form.value},
+            webhook=self.webhook,
+            **seconds,
+        )
+
+
+def with_model(body: Json, model: str) -> Json:
+    """A model in the body wins over the endpoint, since it may be one of its adapters."""
+    return body | {"model": body.get("model") or model}
+
+
+def _openai_request(asked: WorkerInput, model: str) -> tuple[Endpoint, Json]:
+    route = asked.openai_route or Endpoint.CHAT
+    if route not in list(Endpoint):
+        routes = f"{', '.join(Endpoint)}, or with runsync {MODELS_ROUTE}"
+        raise invalid(f"`input.openai_route` must be one of {routes}.", "input.openai_route")
+    if not asked.openai_input:
+        raise invalid("`input.openai_input` is required.", "input.openai_input")
+    return Endpoint(route), with_model(asked.openai_input, model)
+
+
+def _openai_form(endpoint: Endpoint, body: Json) -> Form:
+    match body:
+        case {"stream": True, "stream_options": {"include_usage": True}} if endpoint.has_choices:
+            return Form.CHUNKS_AND_USAGE
+        case {"stream": True} if endpoint.has_choices:
+            return Form.CHUNKS
+    return Form.RESPONSE
+
+
+def _plain_request(asked: WorkerInput, model: str) -> tuple[Endpoint, Json]:
+    options = {"max_tokens": MAX_TOKENS, **(asked.sampling_params or {})}
+    options |= {"model": model, "stream": asked.stream}
+    options.pop("logprobs", None)  # The output has no place for them, and a chat takes no number.
+    match asked.prompt if asked.messages is None else asked.messages:
+        case None:
+            message = "`input` needs `prompt`, `messages` or `openai_route`."
+            raise invalid(message, "input")
+        case str(prompt) if asked.apply_chat_template:
+            return Endpoint.CHAT, options | {"messages": [{"role": "user", "content": prompt}]}
+        case str(prompt):
+            return Endpoint.COMPLETIONS, options | {"prompt": prompt}
+        case [str() | int(), *_] if asked.messages is None:
+            raise invalid("`input.prompt` takes one text. Send a job for each.", "input.prompt")
+        case messages:
+            return Endpoint.CHAT, options | {"messages": messages}

@@ -1,0 +1,46 @@
+"""One poll of RunPod's stream. Its clients keep no place, so the job does."""
+
+import asyncio
+from contextlib import aclosing, suppress
+
+from pydantic import TypeAdapter
+
+from api.desk import Desk
+from api.runpod.pieces import Cutter
+from api.runpod.replies import RunPodStream
+from shared.events import Event
+from shared.jobs import Job
+
+# Seconds that a poll waits for news. One SDK polls without a pause, and another gives up after ten.
+PATIENCE = 3.0
+# And for more, once it has some.
+GATHERING = 0.1
+
+_EVENT = TypeAdapter[Event](Event)
+
+
+async def next_pieces(desk: Desk, job: Job) -> RunPodStream:
+    before = await desk.store.bookmarks.get(job.id)
+    cutter = Cutter(job, before)
+    if cutter.bookmark.is_over:
+        return cutter.reply() if job.status.ended else _nothing_yet()
+    await _gather(desk, job, cutter)
+    reply, after = cutter.reply(), cutter.bookmark.model_dump_json().encode()
+    return reply if await desk.store.bookmarks.move(job.id, before, after) else _nothing_yet()
+
+
+async def _gather(desk: Desk, job: Job, cutter: Cutter) -> None:
+    loop, events = asyncio.get_running_loop(), desk.subscribe(job, cutter.bookmark.seq)
+    with suppress(TimeoutError):
+        async with aclosing(events), asyncio.timeout(PATIENCE) as window:
+            async for event in events:
+                had_news = cutter.has_news
+                if event:
+                    cutter.take(_EVENT.validate_json(event.json))
+                if cutter.has_news and not had_news and not window.expired():
+                    window.reschedule(loop.time() + GATHERING)
+
+
+def _nothing_yet() -> RunPodStream:
+    """Another poll has been quicker."""
+    return RunPodStream(status="IN_PROGRESS", stream=[])

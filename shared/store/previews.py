@@ -1,0 +1,55 @@
+"""What a job holds, to be looked at: its request, or only the beginning of each of its bodies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shared.jobs import Job, Status
+from shared.lists import Page
+from shared.store import keys, records
+from shared.store.connection import Command, Connection
+from shared.store.pages import job_indexes, read_page
+
+# Enough to get past a long system message, and little beside a request of 32 MB.
+REQUEST_BYTES = 8 * 1024
+ANSWER_BYTES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Beginnings:
+    job: Job  # without its answer
+    request: bytes
+    output: bytes
+    sent_text: bytes
+
+
+class Previews:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def request(self, job_id: str) -> bytes:
+        """Empty once it has been dropped."""
+        (packed,) = await self._connection.run_all([("GET", keys.REQUEST(job_id))])
+        return records.body_of(packed or b"")
+
+    async def page(
+        self, owners: Sequence[str], status: Status | None, limit: int, after: str | None
+    ) -> Page[Beginnings]:
+        indexes = job_indexes(owners, status)
+        return await read_page(self._connection, indexes, self._beginnings, limit, after)
+
+    async def _beginnings(self, ids: Sequence[str]) -> list[Beginnings]:
+        commands: list[Command] = []
+        for job_id in ids:
+            commands += (
+                ("HGETALL", keys.JOB(job_id)),
+                ("GETRANGE", keys.REQUEST(job_id), 0, REQUEST_BYTES),
+                ("GETRANGE", keys.OUTPUT(job_id), 0, ANSWER_BYTES),
+                ("GETRANGE", keys.TEXT(job_id), 0, ANSWER_BYTES),
+            )
+        replies = await self._connection.run_all(commands)
+        rows = zip(*(replies[first::4] for first in range(4)), strict=True)
+        return [
+            Beginnings(records.as_job(record), records.body_of(packed), output, text)
+            for record, packed, output, text in rows
+            if record
+        ]
