@@ -3,7 +3,7 @@ FROM python:3.11-slim
 
 RUN --mount=target=/source \
     pip install --no-cache-dir --constraint /source/constraints.txt /source \
-    && useradd --create-home stoker
+    && useradd --create-home --uid 1000 stoker
 
 USER stoker
 # A new volume takes its owner from the folder that it is mounted on.

@@ -9,15 +9,14 @@ NEED := sh scripts/system-packages.sh $(PYTHON)
 # Ubuntu has Chromium only as a snap, so there the tests use Playwright's own build.
 DEBIAN := $(shell grep -sx ID=debian /etc/os-release)
 
-.PHONY: up test lint bench chaos
+.PHONY: up test lint browser bench chaos
 
 up: .venv/product
 	@$(NEED) redis-server $(if $(ENGINE),,libnuma1)
 	@exec $(BIN)/stoker up $(addprefix --engine ,$(ENGINE)) $(addprefix --model ,$(MODEL)) $(ARGS)
 
-test: lint
-	@$(NEED) redis-server libnuma1 curl nginx openssl $(if $(DEBIAN),chromium)
-	@$(if $(DEBIAN),,$(BIN)/playwright install --with-deps --only-shell chromium)
+test: lint browser
+	@$(NEED) redis-server libnuma1 curl git nginx openssl prometheus
 	@sh scripts/seaweedfs.sh .venv/seaweedfs
 	$(BIN)/pytest $(ARGS)
 
@@ -27,7 +26,10 @@ lint: .venv/tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/product
+browser: .venv/tools
+	@$(if $(DEBIAN),$(NEED) chromium,$(BIN)/playwright install --with-deps --only-shell chromium)
+
+bench: $(if $(ENGINE),.venv/product,browser)
 	@$(NEED) redis-server libnuma1
 	$(BIN)/python -m bench $(addprefix --engine ,$(ENGINE)) \
 		$(addprefix --prompts ,$(PROMPTS)) $(addprefix --trace ,$(TRACE)) $(ARGS)

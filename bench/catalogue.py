@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bench import backlogs, batches, calls, chats, scale, turns
+from bench import backlogs, batches, calls, chats, dashboard, scale, turns
 from bench.figures import Figure
 from bench.race import first_token, latency, long_prompts, relaying, throughput, work
 from bench.stack import Stack
@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "one-token": relaying.one_token_jobs,
     "subscribers": scale.subscribers,
     "long-queue": scale.long_queue,
+    "dashboard": dashboard.dashboard,
     **{f"slots-{count}": partial(backlogs.slots, count=count) for count in backlogs.JOBS_BY_SLOTS},
     "short-answers": backlogs.short_answers,
     "embeddings": backlogs.embeddings,
@@ -40,4 +41,4 @@ BENCHMARKS: dict[str, Benchmark] = {
     "turns": turns.turns,
 }
 # These are long, and repeat themselves within one run.
-ONCE = {"million", "long-queue", "turns", "chaos", "soak"}
+ONCE = {"million", "long-queue", "dashboard", "turns", "chaos", "soak"}

@@ -80,6 +80,19 @@ async def long_queue(stack: Stack, queued: int = 1_000_000) -> list[Figure]:
     return figures
 
 
+async def fill(store: Store, jobs: int, tokens: int) -> None:
+    body = orjson.dumps(_BODY | {"max_tokens": tokens})
+    request = Request(Endpoint.COMPLETIONS, stream=False, body=body)
+    job = NewJob(request, MODEL, Size(1, 35), Priority.NORMAL, DAY, DAY, {}, DAY, DAY)
+    left = iter(range(jobs))
+
+    async def submit() -> None:
+        for _ in left:
+            await store.jobs.submit(job)
+
+    await asyncio.gather(*(submit() for _ in range(AT_ONCE)))
+
+
 class _Queue:
     def __init__(self, api: str, store: Store) -> None:
         self.seconds: dict[str, list[float]] = defaultdict(list)
@@ -92,15 +105,7 @@ class _Queue:
         await own.redis()
         _, api = await own.api(model=(MODEL,))
         store = await own.enter_async_context(Store(own.redis_url))
-        request = Request(Endpoint.COMPLETIONS, stream=False, body=orjson.dumps(_BODY))
-        job = NewJob(request, MODEL, Size(1, 35), Priority.NORMAL, DAY, DAY, {}, DAY, DAY)
-        left = iter(range(count))
-
-        async def submit() -> None:
-            for _ in left:
-                await store.jobs.submit(job)
-
-        await asyncio.gather(*(submit() for _ in range(AT_ONCE)))
+        await fill(store, count, TOKENS)
         return cls(api, store)
 
     async def time_each(self, http: aiohttp.ClientSession) -> None:

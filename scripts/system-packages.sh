@@ -28,7 +28,8 @@ sudo=
 echo "Installing$missing from the system's packages."
 # shellcheck disable=SC2086
 if ! { $sudo apt-get update -qq &&
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $missing >/dev/null; }; then
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+        $missing >/dev/null; }; then
     echo "That did not work. As root, run: apt-get update && apt-get install$missing" >&2
     exit 1
 fi

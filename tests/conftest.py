@@ -10,10 +10,10 @@ from playwright.async_api import async_playwright
 from bench.simulator.scheduler import Shape
 from bench.simulator.server import Simulator
 from bench.stack import Stack
-from cli.children import free_port
+from cli.children import Child, free_port
 from cli.local_engine import CPU_MODEL
 from shared.store import Store
-from tests.driving import Api, running
+from tests.driving import STOKER, Api, running, until
 
 # The first test on real vLLM installs it, downloads a model and loads that.
 VLLM_TIMEOUT = 1_800
@@ -89,6 +89,20 @@ async def fleet(worker, api):
     """An API with one worker ready, on the simulator."""
     await api.until_workers(1)
     return api
+
+
+@pytest.fixture
+def up(stack, tmp_path):
+    async def start(*arguments, program=STOKER):
+        port = free_port()
+        command = [program, "up", f"--port={port}", f"--data-dir={tmp_path}/data", *arguments]
+        child = Child("stoker up", command, log=tmp_path / f"up-{port}.log")
+        api = await stack.enter_async_context(Api(f"http://127.0.0.1:{port}"))
+        api.child = await stack.enter_async_context(child)
+        await until(lambda: child.check() or "Stoker is ready" in child.log.read_text())
+        return api
+
+    return start
 
 
 @pytest.fixture

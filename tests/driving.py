@@ -17,6 +17,7 @@ from bench import viewers
 from bench.client import session
 from bench.simulator.server import MODEL
 
+CHECKOUT = Path(__file__).parents[1]
 STOKER = str(Path(sys.executable).with_name("stoker"))
 ENDLESS = 500_000
 # Makes a request one whose answer cannot be continued.
@@ -81,6 +82,19 @@ async def run(*command, stdin=b"", **options):
     process = await asyncio.create_subprocess_exec(*command, **pipes, **options)
     out, err = await process.communicate(stdin)
     return Ran(process.returncode, out.decode(), err.decode())
+
+
+def descendants(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    children = [int(each) for task in tasks for each in (task / "children").read_text().split()]
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def is_alive(pid):
+    try:
+        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
 
 
 class Api(httpx.AsyncClient):
@@ -165,6 +179,18 @@ class Api(httpx.AsyncClient):
             return tuple(job["status"] for job in jobs) == statuses and [jobs]
 
         return (await until(there))[0]
+
+
+async def until_limited_by(api, bottleneck, words=""):
+    """Returns the one worker's diagnosis."""
+
+    async def said():
+        for worker in (await api.status())["workers"]:
+            if worker["bottleneck"] == bottleneck and words in worker["diagnosis"]:
+                return worker["diagnosis"]
+        return await asyncio.sleep(0.1)
+
+    return await until(said)
 
 
 async def up_to(events, kind):

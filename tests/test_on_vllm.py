@@ -5,11 +5,12 @@ import json
 
 import httpx
 import pytest
+import runpod
 
 from bench.viewers import text_of
 from cli.local_engine import CPU_MODEL
 from tests import batching
-from tests.driving import STOKER, picture_question, run, types, until, up_to
+from tests.driving import STOKER, picture_question, run, types, until, until_limited_by, up_to
 from worker.engine.load import read_load
 
 pytestmark = pytest.mark.vllm
@@ -176,3 +177,32 @@ async def test_stoker_batch_shows_each_row_its_own_image(vision_vllm, api, feed,
     table = "photo,prompt\na.ppm,What colour is this?\nb.ppm,What colour is this?\n"
     red, blue = await stoker_batch(api, tmp_path, table, "--image=photo", "--max-tokens=12")
     assert ("red" in red["text"].lower(), "blue" in blue["text"].lower()) == (True, True)
+
+
+async def test_a_backlog_is_limited_by_slots_or_by_prefill_as_its_prompts_are(text_vllm, api, feed):
+    await feed(text_vllm)
+    short = [{"prompt": f"{n}.", "max_tokens": 200, "ignore_eos": True} for n in range(100)]
+    long = [{"prompt": f"{n} " + "and so on, " * 200, "max_tokens": 4} for n in range(100)]
+    for lines, bottleneck in ((short, "slots"), (long, "prefill")):
+        batch = await batching.start(api, lines)
+        assert await until_limited_by(api, bottleneck)
+        await batching.ended(api, await batching.cancel(api, batch))
+
+
+async def test_runpods_client_gets_vllms_text_whole_and_in_pieces(
+    text_vllm, api, feed, monkeypatch
+):
+    await feed(text_vllm)
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(runpod, "endpoint_url_base", f"{api.url}/v2")
+    endpoint = runpod.Endpoint(CPU_MODEL, api_key="unused")
+    body = {"prompt": "1, 2, 3, 4, 5,", "max_tokens": 40, "temperature": 0}
+    whole = await direct(text_vllm, "/v1/completions", body)
+    given = {"prompt": body.pop("prompt"), "sampling_params": body}
+    (output,) = await asyncio.to_thread(endpoint.run_sync, given)
+    job = await asyncio.to_thread(endpoint.run, given | {"stream": True})
+    pieces = await asyncio.to_thread(list, job.stream())
+    streamed = "".join(piece["choices"][0]["tokens"][0] for piece in pieces)
+    assert output["choices"][0]["tokens"] == [streamed] == [whole["choices"][0]["text"]]
+    usage = {"input": whole["usage"]["prompt_tokens"], "output": 40}
+    assert output["usage"] == pieces[-1]["usage"] == usage

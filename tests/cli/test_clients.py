@@ -52,7 +52,7 @@ async def test_status_shows_queues_and_workers(fleet):
     await fleet.until_status(await fleet.submit(chat(max_tokens=ENDLESS)), "running")
     table = (await run(STOKER, "status", "--url", fleet.url)).out.splitlines()
     assert table[1].split()[:2] == [MODEL, "1"]
-    assert "ready" in table[-1]
+    assert table[4].split()[1] == "ready"
     status = json.loads((await run(STOKER, "status", "--url", fleet.url, "--json")).out)
     assert (status["models"][0]["running"], len(status["workers"])) == (1, 1)
 

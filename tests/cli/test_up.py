@@ -1,50 +1,30 @@
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
 from bench.simulator import text
 from bench.viewers import text_of
-from cli.children import Child, free_port
+from cli.children import free_port
 from cli.local_engine import CPU_MODEL
-from tests.driving import STOKER, Api, chat, run, streaming, types, until, up_to
-
-CHECKOUT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def up(stack, tmp_path):
-    async def start(*arguments, program=STOKER):
-        port = free_port()
-        command = [program, "up", f"--port={port}", f"--data-dir={tmp_path}/data", *arguments]
-        child = Child("stoker up", command, log=tmp_path / f"up-{port}.log")
-        api = await stack.enter_async_context(Api(f"http://127.0.0.1:{port}"))
-        api.child = await stack.enter_async_context(child)
-        await until(lambda: child.check() or "Stoker is ready" in child.log.read_text())
-        return api
-
-    return start
+from tests.driving import (
+    STOKER,
+    chat,
+    descendants,
+    is_alive,
+    run,
+    streaming,
+    types,
+    until,
+    up_to,
+)
 
 
 async def run_printed_curl_line(api):
     (line,) = (line for line in api.child.log.read_text().splitlines() if "curl " in line)
     return json.loads((await run("sh", "-c", line, env=os.environ | {"no_proxy": "*"})).out)
-
-
-def descendants(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    children = [int(each) for task in tasks for each in (task / "children").read_text().split()]
-    return [each for child in children for each in (child, *descendants(child))]
-
-
-def is_alive(pid):
-    try:
-        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return False
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -93,29 +73,6 @@ async def test_a_second_one_leaves_the_data_of_the_first_alone(up, engine, tmp_p
     flags = [f"--port={free_port()}", f"--data-dir={tmp_path}/data", f"--engine={engine.url}"]
     ran = await run(STOKER, "up", *flags)
     assert (ran.status, "Another `stoker up`" in ran.err) == (1, True)
-
-
-@pytest.mark.timeout(600)
-async def test_the_built_wheel_runs_a_job_from_a_folder_with_its_own_api(
-    up, engine, tmp_path, monkeypatch
-):
-    async def must(*command):
-        ran = await run(*command)
-        assert ran.status == 0, ran.err
-
-    for package in ("api", "cli", "shared", "worker"):
-        (tmp_path / package).mkdir()
-        (tmp_path / package / "__init__.py").write_text("raise SystemExit('the wrong one')")
-    await must(sys.executable, "-P", "-m", "build", "--outdir", tmp_path / "dist", CHECKOUT)
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
-    await must(sys.executable, "-m", "venv", tmp_path / "venv")
-    programs = tmp_path / "venv" / "bin"
-    await must(programs / "pip", "install", "--constraint", CHECKOUT / "constraints.txt", wheel)
-
-    monkeypatch.chdir(tmp_path)
-    api = await up("--engine", engine.url, program=programs / "stoker")
-    ran = await run(programs / "stoker", "ask", "--url", api.url, "Hello")
-    assert ran.out == text.answer("Hello", 24) + "\n"
 
 
 @pytest.mark.vllm

@@ -26,7 +26,8 @@ export function offerModels({ models }) {
   const names = models.map((each) => each.model);
   if (names.join() === [...select.options].map((option) => option.value).join()) return;
   const chosen = names.includes(select.value) ? select.value : models.find((each) => each.workers_ready)?.model;
-  select.replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+  select.replaceChildren(...names.map((name) => new Option("", name, false, name === chosen)));
+  for (const option of select.options) write(option, option.value);
 }
 
 async function ask() {

@@ -10,6 +10,7 @@ from websockets.exceptions import ConnectionClosed
 
 from api.sockets import OPERATIONS
 from bench.simulator import text
+from bench.simulator.server import MODEL
 from tests import batching
 from tests.batching import questions
 from tests.driving import ENDLESS, STOKER, Api, chat, open_socket, run, running, until, up_to
@@ -47,7 +48,10 @@ async def requests_of(api, work):
     """Every route, aimed at this work."""
     paths = (await api.get("/openapi.json")).json()["paths"]
     found = [
-        (method.upper(), path.format(id=work.get(path.split("/")[2])) if "{" in path else path)
+        (
+            method.upper(),
+            path.format(id=work.get([*path.split("/"), ""][2], work["jobs"]), endpoint=MODEL),
+        )
         for path, methods in paths.items()
         for method in methods
     ]
@@ -62,6 +66,7 @@ async def assert_untouched(alice, work):
 
 async def test_every_route_refuses_no_key_a_wrong_key_and_a_revoked_key(alice, work, strangers):
     unlisted = [("POST", "/rerank"), ("POST", "/v2/rerank"), ("POST", "/score"), ("GET", "/new")]
+    unlisted += [("GET", "/dashboard/jobs"), ("POST", f"/v2/{MODEL}/openai/v1/completions")]
     for stranger in strangers:
         for method, path in await requests_of(stranger, work) + unlisted:
             reply = await stranger.request(method, path, json={"input": chat()})

@@ -1,0 +1,56 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: worker
+spec:
+  # KEDA sets the replicas.
+  selector:
+    matchLabels: { app: worker }
+  template:
+    metadata:
+      labels: { app: worker }
+    spec:
+      enableServiceLinks: false # Or a Service named `vllm` would set VLLM_PORT.
+      terminationGracePeriodSeconds: 45
+      tolerations:
+        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
+      # As a sidecar, vLLM is stopped only after the worker has let its jobs end.
+      initContainers:
+        - name: vllm
+          restartPolicy: Always
+          image: vllm/vllm-openai:v0.35.0
+          args: [Qwen/Qwen2.5-1.5B-Instruct, --host=127.0.0.1, --port=8000]
+          env:
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: { name: hugging-face, key: token, optional: true }
+          resources:
+            requests: { cpu: "3", memory: 12Gi }
+            limits: { nvidia.com/gpu: "1" }
+          volumeMounts:
+            - { name: shm, mountPath: /dev/shm }
+      containers:
+        - name: worker
+          image: stoker
+          args: [worker, "--engine=http://127.0.0.1:8000"] # It waits for the engine by itself.
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom:
+                secretKeyRef: { name: redis, key: password }
+            - { name: STOKER_REDIS, value: "redis://:$(REDIS_PASSWORD)@redis:6379" }
+            - { name: STOKER_LOG_FORMAT, value: json }
+          # Not a liveness probe: a restart would not bring Redis back, and would lose answers.
+          readinessProbe:
+            exec:
+              command: [stoker, worker, --check]
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            requests: { cpu: "1", memory: 512Mi }
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 1000
+            allowPrivilegeEscalation: false
+      volumes:
+        - name: shm
+          emptyDir: { medium: Memory, sizeLimit: 4Gi }

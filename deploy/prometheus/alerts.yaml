@@ -1,0 +1,81 @@
+# Every API gives the whole fleet's figures, so these take the `max` over APIs, and never the sum.
+groups:
+  - name: stoker
+    rules:
+      - alert: StokerDown
+        expr: max by (job) (up{job="stoker"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No API of Stoker's answers.
+          description: The APIs are down, cannot reach Redis, or refuse Prometheus's key.
+
+      - alert: StokerNoWorker
+        expr: |-
+          max by (job, model) (stoker_queued_jobs) > 0
+          and max by (job, model) (stoker_workers{state="ready"}) == 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: Jobs for "{{ $labels.model }}" have no worker.
+          description: Start one, or see why the autoscaler has not.
+
+      - alert: StokerStalled
+        expr: |-
+          max by (job, model) (stoker_queued_jobs) > 0
+          and max by (job, model) (stoker_workers{state="ready"}) > 0
+          and max by (job, model) (stoker_tokens_per_second) == 0
+          and max by (job, model) (rate(stoker_jobs_ended_total{status="succeeded"}[5m])) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Workers for "{{ $labels.model }}" are ready, and get nothing done.
+          description: Run `stoker status` for what limits each.
+
+      - alert: StokerEngineDown
+        expr: max by (job, model) (stoker_workers{state="waiting"}) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: An engine for "{{ $labels.model }}" is down, or will not load.
+          description: Its GPU is being paid for. See vLLM's log.
+
+      - alert: StokerWorkerShortOfCpu
+        expr: max by (job, model) (stoker_workers_limited{bottleneck="cpu"}) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: An engine for "{{ $labels.model }}" waits for its worker.
+          description: Give the worker a core of its own.
+
+      - alert: StokerChatsSlow
+        expr: |-
+          histogram_quantile(0.95, max by (job, model, le) (
+            rate(stoker_first_token_seconds_bucket{priority="interactive"}[5m])
+          )) > 5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Chats with "{{ $labels.model }}" wait over 5 s for a first token.
+          description: Run `stoker status` for what limits each worker, or add one.
+
+      - alert: StokerJobsFailing
+        expr: |-
+          sum by (job, model) (max by (job, model, status) (
+            rate(stoker_jobs_ended_total{status=~"failed|expired"}[10m])
+          )) > 0.05 * sum by (job, model) (max by (job, model, status) (
+            rate(stoker_jobs_ended_total[10m])
+          ))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 5% of the jobs for "{{ $labels.model }}" fail or expire.
+          description: The dashboard lists them, with their errors.
+
+      - alert: StokerRedisFilling
+        expr: max by (job) (stoker_redis_memory_ratio) > 0.7
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Redis is over 70% full, and refuses new work from 80%.
+          description: Raise its maxmemory, or lower --keep-jobs.

@@ -1,0 +1,31 @@
+import json
+
+from bench.simulator.faults import Fault
+from tests.driving import Api, chat, until
+
+NAME = "m\x1b[2J\u202e\n12:00:00 api    ERROR   Forged"
+
+
+async def test_json_lines_carry_the_jobs_id(stack, redis, engine):
+    api = await Api.start(stack, log_format="json", log_level="debug")
+    worker = await stack.worker(engine.url, log_format="json")
+    engine.faults.requests = [Fault(kind="status")]
+    job = await api.run(chat())
+    await until(lambda: "succeeded" in worker.log.read_text())
+    lines = (api.child.log.read_text() + worker.log.read_text()).splitlines()
+    about_it = [each for each in map(json.loads, lines) if each.get("job_id") == job["id"]]
+    assert [(each["role"], each["level"]) for each in about_it] == [
+        ("api", "debug"),
+        ("worker", "warning"),
+        ("worker", "info"),
+    ]
+    assert about_it[0]["time"].endswith("+00:00")
+
+
+async def test_a_users_text_can_neither_steer_a_terminal_nor_forge_a_line(stack, redis):
+    apis = [await Api.start(stack, log_level="debug", log_format=each) for each in ("text", "json")]
+    jobs = [await api.submit(chat(model=NAME)) for api in apis]
+    lines, objects = (api.child.log.read_text() for api in apis)
+    assert f"{jobs[0]['id']} is in, for m\\x1b[2J\\u202e\n    12:00:00" in lines
+    assert objects.isascii()
+    assert any(NAME in json.loads(line)["message"] for line in objects.splitlines())

@@ -1,0 +1,60 @@
+import pytest
+
+from bench.simulator.scheduler import Shape
+from shared.fleet import Speed, WorkerStatus
+from shared.scaling import workers_wanted
+from tests import batching
+from tests.driving import Api, chat, until
+
+
+def worker(jobs_per_second=None, bottleneck="slots", running=100):
+    cost = jobs_per_second and 1 / jobs_per_second
+    return WorkerStatus(
+        id="w",
+        models=["m"],
+        state="ready",
+        running=running,
+        limit=100,
+        kv_usage=None,
+        speed={"m": Speed(tokens_per_second=0, jobs_per_second=0, seconds_per_job=cost)},
+        bottleneck=bottleneck,
+    )
+
+
+@pytest.mark.parametrize(
+    ("queued", "running", "workers", "wanted"),
+    [
+        pytest.param(0, 0, [], 0, id="nothing"),
+        pytest.param(0, 0, [worker(5)], 0, id="the work has ended"),
+        pytest.param(900_000, 0, [], 1, id="from zero"),
+        pytest.param(900_000, 200, [worker(), worker()], 2, id="no speed yet"),
+        pytest.param(10, 100, [worker(5)], 1, id="a short queue"),
+        pytest.param(8_900, 200, [worker(4), worker(6)], 6, id="a backlog"),
+        pytest.param(0, 400, [worker(5)] * 4, 4, id="just keeping up"),
+        pytest.param(0, 120, [worker(5, "no_work", 30)] * 4, 2, id="mostly idle"),
+        pytest.param(2, 1, [worker(0.000_1)], 3, id="no more than there are jobs"),
+    ],
+)
+def test_it_follows_the_backlog_and_the_measured_speed(queued, running, workers, wanted):
+    assert workers_wanted("m", queued, running, workers, drain_time=300) == wanted
+
+
+async def test_a_fleet_asks_for_one_then_for_more_by_its_drain_time_then_for_none(stack, api):
+    hasty = await Api.start(stack, drain_time=5)
+
+    async def wanted(of):
+        return sum(model["workers_wanted"] for model in (await of.status())["models"])
+
+    async def wants_more():
+        return await wanted(hasty) >= 10
+
+    assert await wanted(hasty) == 0
+    batch = await batching.start(api, [chat(max_tokens=20)] * 4_000)
+    await batching.until_counted(api, batch, total=4_000)
+    assert await wanted(hasty) == 1
+    # It ends at most 40 jobs a second, so that is 100 seconds of work or more.
+    await stack.worker(await stack.simulator(Shape(slots=8)))
+    await until(wants_more)
+    assert await wanted(api) < await wanted(hasty) / 5
+    await batching.ended(api, await batching.cancel(api, batch))
+    assert await wanted(hasty) == 0

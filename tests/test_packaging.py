@@ -1,0 +1,63 @@
+"""Stoker as it is installed, away from its checkout."""
+
+import os
+import sys
+
+import pytest
+from playwright.async_api import expect
+
+from bench.simulator import text
+from tests.driving import CHECKOUT, STOKER, run
+
+HEAVY = {"aiohttp", "arq", "fastapi", "httpx", "obstore", "redis", "rich", "uvicorn"}
+
+
+async def must(*command):
+    ran = await run(*command)
+    assert ran.status == 0, ran.err
+
+
+async def wheel(folder):
+    await must(sys.executable, "-P", "-m", "build", "--outdir", folder, CHECKOUT)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+async def git_url(folder):
+    """A repository of the checkout as it is now, committed or not."""
+    await must("git", "init", "--bare", folder)
+    git = ["git", f"--git-dir={folder}", f"--work-tree={CHECKOUT}", "-C", CHECKOUT]
+    await must(*git, "add", "--all")
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    await must(*git, *author, "commit", "--no-gpg-sign", "--no-verify", "--message=All")
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("source", [wheel, git_url])
+async def test_an_install_runs_a_job_and_its_dashboard_from_a_folder_with_its_own_api(
+    up, engine, page, tmp_path, monkeypatch, source
+):
+    for package in ("api", "cli", "shared", "worker"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").write_text("raise SystemExit('the wrong one')")
+    await must(sys.executable, "-m", "venv", tmp_path / "venv")
+    programs, pinned = tmp_path / "venv" / "bin", f"--constraint={CHECKOUT / 'constraints.txt'}"
+    await must(programs / "pip", "install", "--no-compile", pinned, await source(tmp_path / "dist"))
+    assert list((tmp_path / "venv").glob("lib/*/*/vllm_stoker-*/licenses/LICENSE"))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    api = await up("--engine", engine.url, program=programs / "stoker")
+    ran = await run(programs / "stoker", "ask", "--url", api.url, "Hello")
+    assert ran.out == text.answer("Hello", 24) + "\n"
+    await page.goto(api.url)
+    await expect(page.locator("#jobs .input")).to_have_text("Hello", timeout=60_000)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["up", "--help"]])
+async def test_help_and_version_load_no_server_and_no_client(arguments):
+    ran = await run(STOKER, *arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
+    assert (ran.status, "stoker" in ran.out, "click" in loaded) == (0, True, True)
+    assert not loaded & HEAVY

@@ -1,0 +1,46 @@
+"""`stoker worker --exit-when-idle`."""
+
+import os
+import sys
+import time
+
+from bench.simulator.server import MODEL
+from cli.children import Child
+from tests.driving import CHECKOUT, STOKER, chat, descendants, is_alive, until
+
+# Takes the place of the `vllm` command.
+VLLM = f"""#!/bin/sh
+cd {CHECKOUT}
+shift 4
+exec {sys.executable} -m bench.simulator "$@"
+"""
+
+
+async def test_it_stops_with_the_vllm_that_it_started_but_not_before_its_jobs(stack, api, tmp_path):
+    (tmp_path / "vllm").write_text(VLLM)
+    (tmp_path / "vllm").chmod(0o755)
+    job = await api.submit(chat(max_tokens=300))
+    command = [STOKER, "worker", f"--redis={stack.redis_url}", f"--model={MODEL}"]
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "STOKER_EXIT_WHEN_IDLE": "0.1"}
+    worker = await stack.enter_async_context(Child("It", command, env, tmp_path / "the-worker.log"))
+    (vllm,) = await until(lambda: has_started(worker) and descendants(worker.process.pid))
+    assert await worker.exited() == 0
+    job = await api.job(job)
+    assert (job["status"], job["attempts"], is_alive(vllm)) == ("succeeded", 1, False)
+    assert (await api.status())["workers"] == []
+
+
+def has_started(worker):
+    return "This is worker" in worker.log.read_text()
+
+
+async def test_the_time_counts_from_the_last_job_and_not_while_the_engine_loads(stack, api, engine):
+    engine.faults.loading = True
+    worker = await stack.worker(engine.url, exit_when_idle=2)
+    await api.until_workers(1, "waiting")
+    waiting_since = time.time()
+    await until(lambda: time.time() > waiting_since + 3)
+    job = await api.submit(chat())
+    engine.faults.loading = False
+    assert await worker.exited() == 0
+    assert time.time() >= (await api.job(job))["finished_at"] + 2

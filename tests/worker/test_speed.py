@@ -1,0 +1,23 @@
+from collections import Counter
+
+import pytest
+
+from worker.speed import Speedometer
+
+
+def test_a_jobs_cost_is_right_from_the_first_ending_to_the_last():
+    """100 slots, and jobs of 20 seconds that all begin together."""
+    speedometer = Speedometer()
+    for second, (ended, left) in enumerate([(0, 100)] * 19 + [(1, 100), (98, 2), (2, 0), (0, 0)]):
+        for _ in range(ended):
+            speedometer.note_answer("m", 20)
+        speedometer.observe(None, Counter(m=left), left, is_full=True, now=second)
+        cost = speedometer.speeds(["m"], second)["m"].seconds_per_job
+        assert cost == (pytest.approx(0.2) if second >= 19 else None)
+
+
+def test_a_worker_with_room_learns_nothing_of_its_capacity():
+    speedometer = Speedometer()
+    speedometer.note_answer("m", 20)
+    speedometer.observe(None, Counter(m=1), 1, is_full=False, now=0)
+    assert speedometer.speeds(["m"], 0)["m"].seconds_per_job is None
