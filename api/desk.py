@@ -31,6 +31,7 @@ from shared.settings import ApiSettings
 from shared.store import Store
 from shared.store.batch_records import BatchRecord
 from shared.store.jobs import Idempotency, NewJob
+from shared.store.log import Fork
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ class Desk:
         idempotency_key: str | None = None,
         *,
         attended: bool = False,
+        runpod_form: str | None = None,
     ) -> Job:
         body = submission.input
         endpoint = submission.endpoint or inputs.endpoint_of(body)
@@ -86,6 +88,7 @@ class Desk:
             owner=caller.owner,
             priority=caller.priority(asked, submission.priority),
             webhook=submission.webhook,
+            runpod_form=runpod_form,
             timeout=submission.timeout,
             expires_in=submission.expires_in,
             metadata=submission.metadata,
@@ -126,9 +129,9 @@ class Desk:
         raise no_such_file(file_id)
 
     def subscribe(
-        self, job: Job, after: int, *, attended: bool = False
+        self, job: Job, after: int, *, attended: bool = False, passed: set[Fork] | None = None
     ) -> AsyncGenerator[EncodedEvent | None]:
-        return self.store.events.follow(job, after, stay=attended)
+        return self.store.events.follow(job, after, stay=attended, passed=passed)
 
     async def ending(self, attended_job: Job) -> Job:
         return await self.store.events.ending(attended_job, stay=True)

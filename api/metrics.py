@@ -46,7 +46,7 @@ class FleetCollector(Collector):
         running = Gauge("stoker_running_jobs", "Jobs that workers hold.", labels=["model"])
         speed = Gauge("stoker_tokens_per_second", "Tokens being generated.", labels=["model"])
         wanted = Gauge(
-            "stoker_workers_wanted", "Enough to clear the queue in --drain-time.", labels=["model"]
+            "stoker_workers_wanted", "Enough to run the queue in --drain-time.", labels=["model"]
         )
         for model in self.totals:
             queues = self._queues_of(model)

@@ -38,6 +38,15 @@ class WorkerState(StrEnum):
         return cls.WAITING
 
 
+class Backlog(StrEnum):
+    """What waits for a worker."""
+
+    NONE = "none"
+    QUEUED = "queued"
+    IN_STORAGE = "in_storage"  # Only lines that their batch has yet to be fed.
+    REDIS_FULL = "redis_full"  # Work that cannot start for that reason.
+
+
 class Bottleneck(StrEnum):
     """What keeps a worker's engine from doing more."""
 
@@ -47,6 +56,7 @@ class Bottleneck(StrEnum):
     PREFILL = "prefill"
     ENGINE_DOWN = "engine_down"
     CPU = "cpu"
+    API = "api"
     MAX_RUNNING = "max_running"
     QUARANTINE = "quarantine"
     REDIS_FULL = "redis_full"
@@ -58,8 +68,8 @@ class Bottleneck(StrEnum):
         return cls.UNKNOWN
 
     @property
-    def is_capacity(self) -> bool:
-        """Whether the worker does all that it can, so that only another would do more."""
+    def is_saturation(self) -> bool:
+        """Whether the worker does all that it can, be its engine full or not."""
         return self in ("slots", "kv_cache", "prefill", "cpu", "max_running")
 
 
@@ -67,7 +77,7 @@ class Speed(BaseModel):
     tokens_per_second: float
     jobs_per_second: float
     seconds_per_job: float | None = Field(
-        default=None, description="The worker's time that a job took when it was last full."
+        default=None, description="The worker's time that a job took when it was last saturated."
     )
 
 
@@ -81,11 +91,6 @@ class WorkerStatus(BaseModel):
     speed: dict[str, Speed] = Field(description="Of the last few seconds, by model.")
     bottleneck: Bottleneck = Bottleneck.UNKNOWN
     diagnosis: str = Field(default="", description="The bottleneck in words, and what would help.")
-
-    @property
-    def busy(self) -> float:
-        """The share of it that is in use, from 0 to 1."""
-        return 1 if self.bottleneck.is_capacity else min(1, self.running / max(1, self.limit))
 
 
 class Queued(BaseModel):
@@ -112,7 +117,7 @@ class ModelStatus(BaseModel):
     running: int
     tokens_per_second: float
     workers_ready: int
-    workers_wanted: int = Field(description="Enough to clear the queue within --drain-time.")
+    workers_wanted: int = Field(description="Enough to run what is queued within --drain-time.")
 
 
 class FleetStatus(BaseModel):

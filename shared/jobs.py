@@ -147,6 +147,7 @@ class Job(BaseModel):
         description="With keys on, `?token=` lets a browser read, follow and cancel this one job."
     )
     webhook: Delivery | None
+    runpod_form: str | None = Field(default=None, exclude=True)  # if it came by those routes
 
 
 class DeletedJob(BaseModel):

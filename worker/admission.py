@@ -36,6 +36,7 @@ class Hold(Enum):
     PACE = auto()
     MAX_RUNNING = auto()
     CEILING = auto()
+    PROMPTS = auto()  # As many wait to be read as may.
 
 
 class Admission:
@@ -80,7 +81,9 @@ class Admission:
             return Hold.MAX_RUNNING
         if (ceiling := self._limit.ceiling(now)) and is_about_full(self.in_flight, ceiling):
             return Hold.CEILING
-        return Hold.PACE if self._load and self._pace.room(now) <= 0 else None
+        if self._load and self._pace.room(now) <= 0:
+            return Hold.PACE
+        return Hold.PROMPTS if self._prefill_room(now) <= 0 else None
 
     def in_the_way(self, can_restart: Callable[[str], bool], now: float) -> list[str]:
         """The jobs to hand back, so that the interactive one just started has a slot at once.

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from shared.fleet import Bottleneck
-from shared.store.fleet import Backlog
+from shared.fleet import Backlog, Bottleneck
 from worker.admission import Hold
-from worker.costs import SMALLEST_CHUNK
 from worker.engine.load import Load
+from worker.trend import Trend
 
 # The KV cache is the limit if one more sequence would lately have taken it past the first share,
 # unless it has since fallen below the second. It swings as answers grow and end.
-FULL_CACHE = 0.9
+TIGHT_CACHE = 0.9
 ROOMY_CACHE = 0.4
+# An engine has slots to spare while it runs less than this share of the most that it ever has.
+SPARE_SLOTS = 0.7
+# Seconds. Longer than a step of any GPU, and than most steps of a CPU.
+STALL = 15.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +28,14 @@ class Signs:
     """A worker whose engine is up, at one moment."""
 
     load: Load | None
-    read: float  # prompt tokens a second, lately, without those that were cached
-    written: float  # generated ones
-    fullest_cache: float  # lately
+    trend: Trend
+    still_for: float  # seconds since the load has changed
     in_flight: int
+    limit: int
     hold: Hold | None
     backlog: Backlog
     is_short_of_cpu: bool
-    has_suspects: bool
+    is_quarantining: bool
 
 
 NEW = Diagnosis(Bottleneck.UNKNOWN, "The engine has only just come up.")
@@ -58,6 +61,21 @@ _REDIS_FULL = Diagnosis(
 _QUARANTINE = Diagnosis(
     Bottleneck.QUARANTINE,
     "Jobs that were present at crashes are running a few at a time, to find the cause: see "
+    "vLLM's log.",
+)
+_UNFED = Diagnosis(
+    Bottleneck.API,
+    "Batches have lines in storage, and they do not reach the queue: check that an API is running, "
+    "has CPU to spare and can read its storage.",
+)
+_PREFILL = Diagnosis(
+    Bottleneck.PREFILL,
+    "Reading prompts takes most of the engine's time: shorten them or add a worker, or lower "
+    "vLLM's --max-num-batched-tokens to keep answers moving.",
+)
+_STALLED = Diagnosis(
+    Bottleneck.UNKNOWN,
+    "The engine shows no progress, so it hangs or is in a very long step: if that lasts, see "
     "vLLM's log.",
 )
 _PACED = Diagnosis(
@@ -87,67 +105,57 @@ def engine_down(cause: str) -> Diagnosis:
 
 
 def diagnose(signs: Signs) -> Diagnosis:
-    load, has_backlog = signs.load, signs.backlog.queued > 0
-    if has_backlog and not signs.backlog.may_start:
+    load, is_queued = signs.load, signs.backlog is Backlog.QUEUED
+    if signs.backlog is Backlog.REDIS_FULL:
         return _REDIS_FULL
-    if signs.hold is Hold.TURNED_AWAY and has_backlog and not signs.in_flight:
+    if signs.hold is Hold.TURNED_AWAY and is_queued and not signs.in_flight:
         return _REFUSING
+    if load and load.running and signs.still_for > STALL:
+        return _STALLED
     if load and load.waiting:
-        return _why_full(load, signs)
-    if signs.has_suspects:
+        return _why_full(load, signs.trend)
+    if signs.is_quarantining:
         return _QUARANTINE
-    if signs.is_short_of_cpu and (has_backlog or signs.in_flight):
+    if signs.is_short_of_cpu and (is_queued or signs.in_flight):
         return _CPU
-    if has_backlog:
+    if is_queued:
         return _why_held(signs)
     # A few long prompts are enough to take all of an engine's time.
-    return _prefill(signs) if load and load.running and _is_reading(load, signs) else _NO_WORK
+    if load and load.running and signs.trend.is_reading:
+        return _PREFILL
+    return _UNFED if signs.backlog is Backlog.IN_STORAGE else _NO_WORK
 
 
 def _why_held(signs: Signs) -> Diagnosis:
     """Jobs wait in Redis, and none in the engine."""
-    load, hold = signs.load, signs.hold
-    if hold is Hold.PACE:
-        return _PACED
-    if hold is Hold.MAX_RUNNING:
-        return _MAX_RUNNING
-    if load is None:
-        return _BLIND
-    if hold in (Hold.CEILING, Hold.TURNED_AWAY) or (signs.in_flight and _is_reading(load, signs)):
-        return _why_full(load, signs)
-    return _FILLING
+    match signs.hold, signs.load:
+        case Hold.PACE, _:
+            return _PACED
+        case Hold.MAX_RUNNING, _:
+            return _MAX_RUNNING
+        case _, None:
+            return _BLIND
+        case Hold.CEILING | Hold.TURNED_AWAY, Load() as load:
+            return _why_full(load, signs.trend)
+    # Embeddings come and go unseen by the gauges, but a worker that is far from its limit has few.
+    is_sending_all_it_may = signs.hold is Hold.PROMPTS or signs.in_flight > signs.limit / 2
+    return _PREFILL if is_sending_all_it_may and signs.trend.is_reading else _FILLING
 
 
-def _why_full(load: Load, signs: Signs) -> Diagnosis:
-    with_one_more = signs.fullest_cache * (1 + 1 / max(1, load.running))
-    if with_one_more > FULL_CACHE and (load.kv_usage or 0) > ROOMY_CACHE:
+def _why_full(load: Load, trend: Trend) -> Diagnosis:
+    with_one_more = trend.fullest_cache * (1 + 1 / max(1, load.running))
+    if with_one_more > TIGHT_CACHE and (load.kv_usage or 0) > ROOMY_CACHE:
         return Diagnosis(
             Bottleneck.KV_CACHE,
             f"The KV cache fills up, with {load.running:,} running: raise vLLM's "
             "--gpu-memory-utilization, or set --kv-cache-dtype fp8.",
         )
-    if _is_reading(load, signs):
-        return _prefill(signs)
+    # With slots and cache to spare, only a step's budget of tokens is left to keep work out.
+    has_spare_slots = load.running < SPARE_SLOTS * trend.largest_batch
+    if trend.is_reading or has_spare_slots or not trend.has_written:
+        return _PREFILL
     return Diagnosis(
         Bottleneck.SLOTS,
-        f"The engine's slots are full, with {load.running:,} running: raise vLLM's --max-num-seqs, "
-        "or add a worker.",
-    )
-
-
-def _is_reading(load: Load, signs: Signs) -> bool:
-    """Whether the mean step reads so much that it is bound by that, and more slots would not help.
-
-    A step writes a token for each sequence. The gauge misses those that last only a step or two.
-    """
-    batch = max(1, load.running, signs.in_flight - load.waiting)
-    return signs.read >= signs.written * max(2, SMALLEST_CHUNK / batch)
-
-
-def _prefill(signs: Signs) -> Diagnosis:
-    return Diagnosis(
-        Bottleneck.PREFILL,
-        f"Reading prompts takes most of the engine's time ({signs.read:,.0f} tokens/s read, "
-        f"{signs.written:,.0f} written): shorten them or add a worker, or lower vLLM's "
-        "--max-num-batched-tokens to keep answers moving.",
+        f"The engine's slots are full, with up to {trend.largest_batch:,} running: raise vLLM's "
+        "--max-num-seqs, or add a worker.",
     )

@@ -10,17 +10,13 @@ from shared.store.fleet import Fleet
 from worker import diagnosis
 from worker.admission import Admission
 from worker.diagnosis import Diagnosis, Signs
-from worker.engine.load import Load
 from worker.engine.monitor import Monitor
-from worker.rate import Rate
 from worker.runner import Runner
+from worker.trend import Trend
 
 INTERVAL = 1.0
 # The diagnosis is the commonest of this many.
 OPINIONS = 5
-# Seconds for which the engine's tokens are remembered, and its KV use.
-TOKEN_MEMORY = 10.0
-CACHE_MEMORY = 30
 # A worker is short of CPU if it uses this share of a core, which is all that Python can. Or if
 # timers of this length take twice as long, as they do when it must share its core.
 BUSY = 0.85
@@ -36,9 +32,7 @@ class Examiner:
         self._monitor = monitor
         self._admission = admission
         self._opinions = deque[Diagnosis](maxlen=OPINIONS)  # newest first
-        self._read, self._written = Rate(TOKEN_MEMORY), Rate(TOKEN_MEMORY)
-        self._cache = deque[float](maxlen=CACHE_MEMORY)
-        self._load: Load | None = None
+        self._trend = Trend(time.monotonic())
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -56,29 +50,26 @@ class Examiner:
             is_short_of_cpu = await _is_short_of_cpu(INTERVAL)
             if not self._monitor.ready:
                 self._opinions.clear()
+                self._trend = Trend(time.monotonic())  # It may come back with other flags.
                 continue
             with suppress(UnavailableError):
                 self._opinions.appendleft(diagnosis.diagnose(await self._signs(is_short_of_cpu)))
 
     async def _signs(self, is_short_of_cpu: bool) -> Signs:
         backlog = await self._fleet.backlog(self._monitor.models)
-        now, load, before = time.monotonic(), self._monitor.load, self._load
-        self._load = load
-        if load and before:
-            cached = load.cached_tokens - before.cached_tokens
-            self._read.add(max(0, load.prompt_tokens - before.prompt_tokens - cached), now)
-            self._written.add(max(0, load.generation_tokens - before.generation_tokens), now)
-            self._cache.append(1 if load.preemptions > before.preemptions else load.kv_usage or 0)
+        now, load, in_flight = time.monotonic(), self._monitor.load, self._admission.in_flight
+        if load:
+            self._trend.observe(load, in_flight, now)
         return Signs(
             load=load,
-            read=self._read.per_second(now),
-            written=self._written.per_second(now),
-            fullest_cache=max(self._cache, default=0),
-            in_flight=self._admission.in_flight,
+            trend=self._trend,
+            still_for=now - self._trend.changed_at,
+            in_flight=in_flight,
+            limit=self._admission.limit,
             hold=self._admission.hold(now),
             backlog=backlog,
             is_short_of_cpu=is_short_of_cpu,
-            has_suspects=self._runner.has_suspects,
+            is_quarantining=self._runner.is_quarantining,
         )
 
 

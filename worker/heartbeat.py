@@ -59,17 +59,17 @@ class Heartbeat:
                     await self._news.wait()
 
     async def _beat(self) -> None:
-        status = self._status(time.monotonic())
+        status = self._take_stock(time.monotonic())
         self._reported = (status.state, status.models)
         for lost in await self._leases.heartbeat(status, self._monitor.cards, self._runner.held):
             self._runner.abort(lost)
         await self._leases.reap()  # As the APIs do, which may have died with that worker.
 
-    def _status(self, now: float) -> WorkerStatus:
+    def _take_stock(self, now: float) -> WorkerStatus:
         load, diagnosis = self._monitor.load, self._examiner.diagnosis
         jobs = Counter(each.claim.model for each in self._runner.attempts.values())
-        speedometer, is_full = self._runner.speedometer, diagnosis.bottleneck.is_capacity
-        speedometer.observe(load, jobs, self._admission.in_flight, is_full, now)
+        speedometer, is_saturated = self._runner.speedometer, diagnosis.bottleneck.is_saturation
+        speedometer.observe(load, jobs, self._admission.in_flight, is_saturated, now)
         return WorkerStatus(
             id=self._runner.id,
             models=self._monitor.models,

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from signal import Signals
 
 from shared.errors import UnavailableError
+from shared.fleet import Backlog
 from shared.store.fleet import Fleet
 from worker.engine.monitor import Monitor
 from worker.runner import Runner
@@ -31,8 +33,7 @@ async def stop_when_idle(
 
 async def _has_work(fleet: Fleet, runner: Runner, monitor: Monitor) -> bool:
     """Jobs may be waiting for an engine that restarts. Without Redis, none can come."""
-    try:
-        queued = not runner.held and (await fleet.backlog(monitor.models)).queued
-    except UnavailableError:
-        queued = 0
-    return bool(queued or runner.held)
+    with suppress(UnavailableError):
+        if not runner.held and await fleet.backlog(monitor.models) is not Backlog.NONE:
+            return True
+    return bool(runner.held)

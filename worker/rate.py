@@ -20,14 +20,14 @@ class Rate:
 
 
 class Ratio:
-    """Seconds for each of something, lately."""
+    """An amount for each of something, lately."""
 
     def __init__(self, memory: float) -> None:
         self.value = 0.0
-        self._seconds, self._count = Rate(memory), Rate(memory)
+        self._amount, self._count = Rate(memory), Rate(memory)
 
-    def add(self, seconds: float, count: float, now: float) -> None:
-        self._seconds.add(seconds, now)
+    def add(self, amount: float, count: float, now: float) -> None:
+        self._amount.add(amount, now)
         self._count.add(count, now)
         if count:
-            self.value = self._seconds.per_second(now) / self._count.per_second(now)
+            self.value = self._amount.per_second(now) / self._count.per_second(now)

@@ -72,7 +72,7 @@ class Runner(arq.Worker):
         return [*running, *self._quarantine.waiting.values()]
 
     @property
-    def has_suspects(self) -> bool:
+    def is_quarantining(self) -> bool:
         return self._quarantine.holds_work_back
 
     def wake(self) -> None:

@@ -7,6 +7,7 @@ from shared.fleet import Speed
 from shared.store.claims import HEARTBEAT_INTERVAL
 from worker.engine.load import Load
 from worker.rate import Rate, Ratio
+from worker.sampling import SLOWEST
 
 # Seconds for which each is remembered. GPUs are rented by the cost of a job, so that is steadier.
 SPEED_MEMORY = 3.0
@@ -18,27 +19,28 @@ COMPANY_MEMORY = 8
 
 class Speedometer:
     def __init__(self) -> None:
-        self._tokens: defaultdict[str, Rate] = defaultdict(lambda: Rate(SPEED_MEMORY))
+        self._tokens: defaultdict[str, Ratio] = defaultdict(lambda: Ratio(SPEED_MEMORY))
         self._jobs: defaultdict[str, Rate] = defaultdict(lambda: Rate(SPEED_MEMORY))
         self._costs: defaultdict[str, Ratio] = defaultdict(lambda: Ratio(COST_MEMORY))
         self._answered = Counter[str]()  # by model, since the last heartbeat
         self._seconds: defaultdict[str, float] = defaultdict(float)  # that those jobs took
         self._company = deque[int](maxlen=COMPANY_MEMORY)
-        self._generated: float | None = None
+        self._load: Load | None = None
+        self._load_at = 0.0
 
     def note_answer(self, model: str, seconds: float) -> None:
         self._answered[model] += 1
         self._seconds[model] += seconds
 
     def observe(
-        self, load: Load | None, jobs: Counter[str], sequences: int, is_full: bool, now: float
+        self, load: Load | None, jobs: Counter[str], sequences: int, is_saturated: bool, now: float
     ) -> None:
         """Take in a heartbeat's worth. `jobs` and `sequences` are those in flight."""
         self._company.append(max(1, jobs.total()))
         for model, answered in self._answered.items():
             self._jobs[model].add(answered, now)
             # By Little's law. Endings a second would read far too low until the first wave ends.
-            if is_full:
+            if is_saturated:
                 self._costs[model].add(self._seconds[model] / max(self._company), answered, now)
         self._share_out_tokens(load, jobs or self._answered, sequences, now)
         self._answered.clear()
@@ -49,7 +51,7 @@ class Speedometer:
         then = now + HEARTBEAT_INTERVAL / 2
         return {
             model: Speed(
-                tokens_per_second=round(self._tokens[model].per_second(then), 1),
+                tokens_per_second=round(self._tokens[model].value, 1),
                 jobs_per_second=round(self._jobs[model].per_second(then), 2),
                 seconds_per_job=round(self._costs[model].value, 6) or None,
             )
@@ -60,9 +62,14 @@ class Speedometer:
         self, load: Load | None, jobs: Counter[str], sequences: int, now: float
     ) -> None:
         """The engine has one counter for all its models and users."""
-        before, self._generated = self._generated, load.generation_tokens if load else None
-        if load and before is not None:
+        before, seconds = self._load, now - self._load_at
+        if load and load is before and seconds < 2 * SLOWEST:
+            return  # A slow engine is sampled less often than this is called.
+        self._load, self._load_at = load, now
+        tokens = 0.0
+        if load and before:
             ours = min(1, sequences / (load.running + load.waiting)) if load.running else 1
-            tokens = max(0, load.generation_tokens - before) * ours
-            for model, count in jobs.items():
-                self._tokens[model].add(tokens * count / jobs.total(), now)
+            tokens = max(0, load.generation_tokens - before.generation_tokens) * ours
+        for model in {*self._tokens, *jobs}:
+            share = jobs[model] / max(1, jobs.total())
+            self._tokens[model].add(tokens * share, seconds if before else HEARTBEAT_INTERVAL, now)

@@ -68,7 +68,7 @@ async def get_job(desk: TheDesk, caller: TheCaller, id: str, wait: Wait = 0) -> 
 @router.get("/{id}/input", response_model=Json)
 async def get_input(desk: TheDesk, caller: TheCaller, id: str) -> Response:
     """A job's input, as vLLM gets it."""
-    if body := await desk.store.previews.request((await desk.job(caller, id)).id):
+    if body := await desk.store.jobs.request((await desk.job(caller, id)).id):
         return Response(body, media_type="application/json")
     message = "This job has succeeded, and its input was too large to be kept."
     raise StokerError(404, "input_not_kept", message)

@@ -52,8 +52,8 @@ async def runpod_run(
 ) -> RunPodJob:
     """Queue a job."""
     order = await read_body(request, Order, desk.settings)
-    submission = order.as_submission(model, caller, is_awaited=False)
-    return as_runpod_job(await desk.submit(caller, submission, idempotency_key))
+    submission, form = order.translate(model, caller, is_awaited=False)
+    return as_runpod_job(await desk.submit(caller, submission, idempotency_key, runpod_form=form))
 
 
 @router.post("/runsync", openapi_extra=openapi.ORDER_BODY)
@@ -70,8 +70,8 @@ async def runpod_runsync(
     if order.input.openai_route == MODELS_ROUTE:
         models = (await list_models(desk)).model_dump()
         return RunPodJob(id=new_id("sync_"), status="COMPLETED", output=[models])
-    submission = order.as_submission(model, caller, is_awaited=True)
-    job = await desk.submit(caller, submission, idempotency_key)
+    submission, form = order.translate(model, caller, is_awaited=True)
+    job = await desk.submit(caller, submission, idempotency_key, runpod_form=form)
     return as_runpod_job(await desk.wait(job, min(wait, LONGEST_WAIT) / 1_000))
 
 

@@ -14,13 +14,12 @@ from shared.webhooks import Webhook
 # The worker's, where vLLM's would be 16 for a prompt and the whole context for a chat.
 MAX_TOKENS = 100
 MODELS_ROUTE = "/v1/models"
-_MARK = "runpod_output"
 
 Milliseconds = Annotated[float, Field(gt=0, le=MAX_SECONDS * 1_000)]
 
 
 class Form(StrEnum):
-    """The shape of a job's output. It is kept in the job's metadata."""
+    """The shape of a job's output."""
 
     TOKENS = "tokens"  # RunPod's own, for `prompt` and `messages`
     RESPONSE = "response"  # OpenAI's
@@ -28,14 +27,8 @@ class Form(StrEnum):
     CHUNKS_AND_USAGE = "chunks_and_usage"
 
 
-def is_runpods(job: Job) -> bool:
-    return job.metadata.get(_MARK) in list(Form)
-
-
 def form_of(job: Job) -> Form:
-    """A job that came by another door has OpenAI's, as does one whose mark does not fit it."""
-    fits = is_runpods(job) and job.endpoint.has_choices
-    return Form(job.metadata[_MARK]) if fits else Form.RESPONSE
+    return Form(job.runpod_form or Form.RESPONSE)
 
 
 class WorkerInput(BaseModel):
@@ -63,7 +56,7 @@ class Order(BaseModel):
     policy: Policy | None = None
     webhook: Webhook | None = None
 
-    def as_submission(self, model: str, caller: Caller, *, is_awaited: bool) -> Submission:
+    def translate(self, model: str, caller: Caller, *, is_awaited: bool) -> tuple[Submission, Form]:
         asked, policy = self.input, self.policy or Policy()
         if asked.openai_route or asked.openai_input:
             endpoint, body = _openai_request(asked, model)
@@ -74,14 +67,14 @@ class Order(BaseModel):
         usual = Priority.INTERACTIVE if is_awaited or body.get("stream") else Priority.NORMAL
         limits = {"timeout": policy.execution_timeout, "expires_in": policy.ttl}
         seconds: Json = {name: limit / 1_000 for name, limit in limits.items() if limit}
-        return Submission(
+        submission = Submission(
             input=body,
             endpoint=endpoint,
             priority=caller.priority(None, Priority.BULK if policy.low_priority else usual),
-            metadata={_MARK: form.value},
             webhook=self.webhook,
             **seconds,
         )
+        return submission, form
 
 
 def with_model(body: Json, model: str) -> Json:

@@ -12,6 +12,7 @@ from api.runpod.outputs import Output
 from api.runpod.replies import Piece, RunPodStream, error_of, state_of
 from shared.events import Delta, Done, Event, Reset
 from shared.jobs import Job, Json, Status
+from shared.store.log import Fork
 
 _BROKEN = (
     "The answer was started again, or its events expired, after part of it was handed out. "
@@ -24,6 +25,7 @@ class Bookmark(BaseModel):
 
     token: str = ""  # Tells a move that was sent twice from the same move by another poll.
     seq: int = 0
+    forks: set[Fork] = set()
     # The length and checksum of what each choice has been given. With them the rest can be cut
     # from the whole answer, and is known to fit.
     given: dict[int, tuple[int, int]] = {}
@@ -79,14 +81,16 @@ class Cutter:
         """Make one piece of the deltas so far."""
         deltas, self._deltas, mark = self._deltas, [], self.bookmark
         texts = outputs.texts_of(choice for delta in deltas for choice in delta.choices)
+        if self._form is Form.TOKENS and not any(texts.values()):
+            return
         for index, text in texts.items():
             length, checksum = mark.given.get(index, (0, 0))
             mark.given[index] = length + len(text), crc32(text.encode(), checksum)
-        if self._form is not Form.TOKENS and deltas:
-            self._outputs.append(outputs.as_frames(self._chunks(deltas)))
-        elif any(texts.values()):
+        if self._form is Form.TOKENS:
             every = dict.fromkeys(mark.given, "") | texts
             self._outputs.append(outputs.as_tokens(every, {"usage": deltas[-1].usage}))
+        elif deltas:
+            self._outputs.append(outputs.as_frames(self._chunks(deltas)))
 
     def _chunks(self, deltas: list[Delta]) -> Iterator[Json]:
         for delta in deltas:

@@ -30,7 +30,8 @@ async def next_pieces(desk: Desk, job: Job) -> RunPodStream:
 
 
 async def _gather(desk: Desk, job: Job, cutter: Cutter) -> None:
-    loop, events = asyncio.get_running_loop(), desk.subscribe(job, cutter.bookmark.seq)
+    loop = asyncio.get_running_loop()
+    events = desk.subscribe(job, cutter.bookmark.seq, passed=cutter.bookmark.forks)
     with suppress(TimeoutError):
         async with aclosing(events), asyncio.timeout(PATIENCE) as window:
             async for event in events:

@@ -11,6 +11,7 @@ from typing import Self
 import aiohttp
 
 from api.desk import Desk
+from api.runpod.replies import as_runpod_job
 from api.webhooks import egress, letters
 from api.webhooks.resolver import Resolver
 from shared.errors import UnavailableError
@@ -71,8 +72,7 @@ class Courier:
 
     async def _post(self, notice: Notice) -> _Failure | None:
         secret = await self._desk.keyring.webhook_secret(notice.owner)
-        job = await self._desk.store.jobs.find(notice.id)
-        body, headers = letters.write(notice, job, secret, time.time())
+        body, headers = letters.write(notice, secret, time.time(), await self._own_body(notice))
         try:
             async with (
                 asyncio.timeout(TIMEOUT),
@@ -98,6 +98,10 @@ class Courier:
         except Exception:  # One receiver must not take every API down in turn.
             log.exception("The webhook of %s could not be sent.", notice.id)
             return _Failure("Stoker failed on it. See the API's log.")
+
+    async def _own_body(self, notice: Notice) -> bytes | None:
+        job = await self._desk.store.jobs.find(notice.id) if notice.is_runpods else None
+        return as_runpod_job(job).model_dump_json().encode() if job else None
 
 
 def _judge(status: int) -> _Failure | None:

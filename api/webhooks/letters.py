@@ -2,12 +2,9 @@
 
 from datetime import UTC, datetime
 
-from pydantic_core import to_json
+import orjson
 from standardwebhooks import Webhook
 
-from api.runpod.orders import is_runpods
-from api.runpod.replies import as_runpod_job
-from shared.jobs import Job
 from shared.store.webhooks import Notice
 
 LONGEST_PAUSE = 3_600
@@ -15,19 +12,20 @@ TRIED_FOR = 86_400
 
 
 def write(
-    notice: Notice, job: Job | None, secret: str | None, now: float
+    notice: Notice, secret: str | None, now: float, body: bytes | None = None
 ) -> tuple[bytes, dict[str, str]]:
-    """The body and the headers. Every attempt has the same id."""
+    """The body, which by default is OpenAI's, and the headers. Every attempt has the same id."""
     kind, _, number = notice.id.partition("_")
     event_id = f"evt_{number}"
-    event = {
-        "id": event_id,
-        "object": "event",
-        "type": f"{kind}.{notice.ending}",
-        "created_at": int(notice.ended_at),
-        "data": {"id": notice.id},
-    }
-    body = to_json(as_runpod_job(job) if job and is_runpods(job) else event)
+    body = body or orjson.dumps(
+        {
+            "id": event_id,
+            "object": "event",
+            "type": f"{kind}.{notice.ending}",
+            "created_at": int(notice.ended_at),
+            "data": {"id": notice.id},
+        }
+    )
     headers = {
         "content-type": "application/json",
         "user-agent": "stoker",

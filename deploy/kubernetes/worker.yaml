@@ -4,6 +4,8 @@ metadata:
   name: worker
 spec:
   # KEDA sets the replicas.
+  strategy: # One at a time, and with no need of a spare GPU.
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
   selector:
     matchLabels: { app: worker }
   template:
@@ -24,6 +26,10 @@ spec:
             - name: HF_TOKEN
               valueFrom:
                 secretKeyRef: { name: hugging-face, key: token, optional: true }
+          readinessProbe: # So that an update waits for the model to load.
+            exec:
+              command: [python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+            timeoutSeconds: 10
           resources:
             requests: { cpu: "3", memory: 12Gi }
             limits: { nvidia.com/gpu: "1" }

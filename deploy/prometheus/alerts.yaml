@@ -3,7 +3,7 @@ groups:
   - name: stoker
     rules:
       - alert: StokerDown
-        expr: max by (job) (up{job="stoker"}) == 0
+        expr: max by (job) (up{job="stoker"}) == 0 or absent(up{job="stoker"})
         for: 2m
         labels: { severity: critical }
         annotations:

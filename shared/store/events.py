@@ -77,10 +77,13 @@ class Events:
         self._channels.nudge_all()
 
     async def follow(
-        self, job: Job, after: int, *, stay: bool = False
+        self, job: Job, after: int, *, stay: bool = False, passed: set[Fork] | None = None
     ) -> AsyncGenerator[EncodedEvent | None]:
-        """Every event after `after`, once and in order, to the end. None marks a silence."""
-        inbox, passed, silences = Inbox(), set[Fork](), 0
+        """Every event after `after`, once and in order, to the end. None marks a silence.
+
+        A viewer that keeps `passed` from one call to the next is not reset twice for one fork.
+        """
+        inbox, passed, silences = Inbox(), set() if passed is None else passed, 0
         with self._channels.listen(keys.JOB_CHANNEL(job.id), inbox.put):
             while True:
                 message = await inbox.get()

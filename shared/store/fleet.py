@@ -1,10 +1,10 @@
 """The fleet as a whole: its models, queues, workers and totals."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from shared.fleet import (
+    Backlog,
     FleetStatus,
     ModelCard,
     ModelStatus,
@@ -23,12 +23,6 @@ from shared.totals import Totals
 
 # Seconds for which a model stays known after its last worker, so that work can wait for a GPU.
 MODEL_MEMORY = 30 * 86_400
-
-
-@dataclass(frozen=True, slots=True)
-class Backlog:
-    queued: int = 0
-    may_start: bool = True  # Not while Redis is full.
 
 
 class Fleet:
@@ -54,8 +48,7 @@ class Fleet:
         )
 
     async def backlog(self, models: Sequence[str]) -> Backlog:
-        queued, may_start = await self._connection.run("backlog", *models)
-        return Backlog(queued, bool(may_start))
+        return Backlog((await self._connection.run("backlog", *models)).decode())
 
     async def totals(self, models: Sequence[str]) -> dict[str, Totals]:
         found = await self._connection.run_all([("HGETALL", keys.TOTALS(each)) for each in models])
@@ -88,5 +81,5 @@ def _model_status(row: list[Any], workers: list[WorkerStatus], drain_time: float
         running=running,
         tokens_per_second=round(sum(each.speed[model].tokens_per_second for each in serving), 1),
         workers_ready=sum(each.state is WorkerState.READY for each in serving),
-        workers_wanted=workers_wanted(model, queued.total, running, serving, drain_time),
+        workers_wanted=workers_wanted(model, queued, running, serving, drain_time),
     )

@@ -48,6 +48,7 @@ class NewJob:
     keep_events: float
     owner: Owner = NO_ONE
     webhook: str | None = None
+    runpod_form: str | None = None
     lane: str = SINGLE_JOBS
     idempotency: Idempotency | None = None
 
@@ -64,6 +65,7 @@ class Jobs:
             "priority": job.priority,
             "owner": job.owner.name,
             "events_token": None if job.owner is NO_ONE else secrets.token_hex(16),
+            "runpod_form": job.runpod_form,
             "lane": job.lane,
             "sequences": job.size.sequences,
             "prompt_tokens": job.size.prompt_tokens,
@@ -99,6 +101,11 @@ class Jobs:
         if job := await self.find(job_id):
             return job
         raise no_such_job(job_id)
+
+    async def request(self, job_id: str) -> bytes:
+        """Empty once it has been dropped."""
+        (packed,) = await self._connection.run_all([("GET", keys.REQUEST(job_id))])
+        return records.body_of(packed or b"")
 
     async def by_token(self, job_id: str, token: str) -> Job | None:
         """The job without its answer, if this is its `events_token`."""
@@ -213,4 +220,5 @@ def _as_submitted(record: records.Record, packed: bytes, owner: Owner) -> NewJob
         keep_events=seconds(b"keep_events"),
         owner=owner,
         webhook=record.get(b"webhook_url", b"").decode() or None,
+        runpod_form=job.runpod_form,
     )

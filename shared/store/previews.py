@@ -1,4 +1,4 @@
-"""What a job holds, to be looked at: its request, or only the beginning of each of its bodies."""
+"""Jobs with only the beginning of each of their bodies, for a list that is read often."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,11 +25,6 @@ class Beginnings:
 class Previews:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-
-    async def request(self, job_id: str) -> bytes:
-        """Empty once it has been dropped."""
-        (packed,) = await self._connection.run_all([("GET", keys.REQUEST(job_id))])
-        return records.body_of(packed or b"")
 
     async def page(
         self, owners: Sequence[str], status: Status | None, limit: int, after: str | None

@@ -109,4 +109,5 @@ def as_job(record: Record, output: bytes | None = None, sent_text: bytes | None 
         owner=record[b"owner"].decode(),
         events_token=record.get(b"events_token", b"").decode() or None,
         webhook=as_delivery(record),
+        runpod_form=record.get(b"runpod_form", b"").decode() or None,
     )

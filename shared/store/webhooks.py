@@ -28,6 +28,7 @@ class Notice:
     ending: str
     ended_at: float
     attempt: int
+    is_runpods: bool = False
 
 
 class Webhooks:
@@ -53,8 +54,9 @@ class Webhooks:
                 ending=ending.decode(),
                 ended_at=int(ended_at) / MICROSECONDS,
                 attempt=attempt,
+                is_runpods=bool(form),
             )
-            for id, owner, receiver, url, ending, ended_at, attempt in rows
+            for id, owner, receiver, url, ending, ended_at, attempt, form in rows
         ]
 
     async def settle(self, notice: Notice, error: str | None, retry_in: float | None) -> None:

@@ -1,20 +1,20 @@
 import pytest
 
 from bench.simulator.scheduler import Shape
-from shared.fleet import Speed, WorkerStatus
+from shared.fleet import Queued, Speed, WorkerStatus
 from shared.scaling import workers_wanted
 from tests import batching
 from tests.driving import Api, chat, until
 
 
-def worker(jobs_per_second=None, bottleneck="slots", running=100):
+def worker(jobs_per_second=None, bottleneck="slots", running=100, limit=100):
     cost = jobs_per_second and 1 / jobs_per_second
     return WorkerStatus(
         id="w",
         models=["m"],
         state="ready",
         running=running,
-        limit=100,
+        limit=limit,
         kv_usage=None,
         speed={"m": Speed(tokens_per_second=0, jobs_per_second=0, seconds_per_job=cost)},
         bottleneck=bottleneck,
@@ -36,7 +36,26 @@ def worker(jobs_per_second=None, bottleneck="slots", running=100):
     ],
 )
 def test_it_follows_the_backlog_and_the_measured_speed(queued, running, workers, wanted):
-    assert workers_wanted("m", queued, running, workers, drain_time=300) == wanted
+    assert (
+        workers_wanted("m", Queued(interactive=0, normal=0, bulk=queued), running, workers, 300)
+        == wanted
+    )
+
+
+@pytest.mark.parametrize(("at_first", "chats", "needed"), [(8, 60, 1), (8, 290, 3), (1, 290, 3)])
+def test_a_fleet_that_follows_it_settles_near_what_steady_chats_need(at_first, chats, needed):
+    """A worker has 100 slots and a chat takes 20 seconds, so `chats` are running on average."""
+    count, queued, was_saturated, counts = at_first, 0, False, []
+    for _ in range(100):  # rounds of 20 seconds
+        each = min(100, (queued + chats) // count)
+        queued = queued + chats - each * count if each == 100 else 0
+        was_saturated |= each == 100
+        state = "slots" if each == 100 else "no_work"
+        limit = 108 if was_saturated else each + 8
+        fleet = [worker(5 if was_saturated else None, state, each, limit)] * count
+        waiting = Queued(interactive=queued, normal=0, bulk=0)
+        counts.append(count := workers_wanted("m", waiting, each * count, fleet, 300))
+    assert (set(counts[20:]), queued) == ({needed}, 0)
 
 
 async def test_a_fleet_asks_for_one_then_for_more_by_its_drain_time_then_for_none(stack, api):

@@ -7,12 +7,14 @@ from dataclasses import replace
 import pytest
 
 from bench.simulator.scheduler import Shape
-from shared.store.fleet import Backlog
+from bench.simulator.server import MODEL
+from shared.fleet import Backlog
 from tests import batching
-from tests.driving import ENDLESS, STOKER, chat, run, running, until_limited_by
+from tests.driving import ENDLESS, STOKER, chat, run, running, until, until_limited_by
 from worker.admission import Hold
 from worker.diagnosis import Signs, diagnose
 from worker.engine.load import Load
+from worker.trend import Trend
 
 LONG_PROMPT = "word " * 3_000
 
@@ -92,37 +94,68 @@ async def test_a_full_redis_is_not_taken_for_no_work(stack, api, store, engine):
     assert "maxmemory" in await until_limited_by(api, "redis_full")
 
 
-FULL = Signs(
-    load=Load(running=100, waiting=4, kv_usage=0.2),
-    read=2_000,
-    written=5_000,
-    fullest_cache=0.2,
-    in_flight=104,
-    hold=None,
-    backlog=Backlog(queued=1_000),
-    is_short_of_cpu=False,
-    has_suspects=False,
-)
-ROOMY = replace(FULL, load=Load(running=96, waiting=0, kv_usage=0.2), in_flight=96)
-COLLAPSE = replace(ROOMY, load=Load(7, 0, 0.1), read=660, written=2, in_flight=7)
+async def test_lines_that_no_api_feeds_are_not_taken_for_no_work(stack, api, store, engine):
+    await batching.start(api, batching.questions(3_000, max_tokens=1))
+
+    async def is_fed():
+        return await store.fleet.backlog([MODEL]) is Backlog.QUEUED
+
+    await until(is_fed)
+    await api.child.stop()
+    worker = await stack.worker(engine.url, exit_when_idle=0.1)
+
+    async def says_so():
+        return [each.bottleneck for each in await store.fleet.workers()] == ["api"]
+
+    await until(says_so)
+    assert worker.running
+
+
+def signs(*spells, **changes):
+    """Each spell has its seconds, and the running, waiting, KV use, and tokens read and written."""
+    trend, load, now = Trend(0), Load(0, 0), 0
+    for seconds, batch, waiting, kv_usage, read, written in spells:
+        for _ in range(seconds):
+            now += 1
+            tokens = load.prompt_tokens + read, load.generation_tokens + written
+            load = Load(batch, waiting, kv_usage, *tokens)
+            trend.observe(load, batch + waiting, now)
+    in_flight = load.running + load.waiting
+    usual = Signs(
+        load, trend, now - trend.changed_at, in_flight, 108, None, Backlog.QUEUED, False, False
+    )
+    return replace(usual, **changes)
+
+
+FULL = 60, 100, 4, 0.2, 2_000, 5_000
+ROOMY = 60, 96, 0, 0.2, 2_000, 5_000
+COLLAPSE = 60, 7, 0, 0.1, 660, 2
+EMBEDDING = 60, 0, 0, 0, 50_000, 0
 
 
 @pytest.mark.parametrize(
-    ("signs", "bottleneck"),
+    ("given", "bottleneck"),
     [
-        (replace(FULL, is_short_of_cpu=True), "slots"),
-        (replace(ROOMY, hold=Hold.CEILING), "slots"),
-        (replace(ROOMY, hold=Hold.PACE), "prefill"),
-        (replace(ROOMY, has_suspects=True), "quarantine"),
-        (replace(ROOMY, hold=Hold.TURNED_AWAY, in_flight=0), "engine_down"),
-        (ROOMY, "unknown"),
-        (replace(FULL, load=Load(90, 4, 0.7), fullest_cache=1), "kv_cache"),
-        (replace(FULL, load=Load(2, 4, 0.7), fullest_cache=0.7), "kv_cache"),
-        (replace(FULL, fullest_cache=1), "slots"),
-        (replace(COLLAPSE, backlog=Backlog()), "prefill"),
-        (replace(COLLAPSE, backlog=Backlog(), load=Load(1, 0), in_flight=1, written=33), "no_work"),
-        (replace(ROOMY, load=Load(0, 0), written=0), "prefill"),
+        (signs(FULL, is_short_of_cpu=True), "slots"),
+        (signs(ROOMY, hold=Hold.CEILING), "slots"),
+        (signs(ROOMY, hold=Hold.PACE), "prefill"),
+        (signs(ROOMY, is_quarantining=True), "quarantine"),
+        (signs(ROOMY, hold=Hold.TURNED_AWAY, in_flight=0), "engine_down"),
+        (signs(ROOMY), "unknown"),
+        (signs(FULL, (20, 100, 4, 0.2, 0, 0)), "unknown"),
+        (signs((9, 100, 4, 0.98, 2_000, 5_000), (9, 90, 4, 0.7, 2_000, 5_000)), "kv_cache"),
+        (signs((9, 2, 4, 0.7, 100, 100)), "kv_cache"),
+        (signs((9, 100, 4, 0.98, 2_000, 5_000), (1, *FULL[1:])), "slots"),
+        (signs(FULL, (1, 3, 5, 0.1, 0, 3)), "prefill"),
+        (signs(COLLAPSE, (3, *FULL[1:])), "slots"),
+        (signs((5, 2, 6, 0.1, 0, 0)), "prefill"),
+        (signs((1, 7, 2, 0.1, 0, 2), (1, 7, 2, 0.1, 32_000, 2), (47, 7, 2, 0.1, 0, 2)), "prefill"),
+        (signs(COLLAPSE, backlog=Backlog.NONE), "prefill"),
+        (signs((60, 1, 0, 0.1, 660, 33), backlog=Backlog.NONE), "no_work"),
+        (signs((2, 1, 0, 0, 0, 0), backlog=Backlog.NONE), "no_work"),
+        (signs(EMBEDDING, in_flight=100), "prefill"),
+        (signs(EMBEDDING, in_flight=1), "unknown"),
     ],
 )
-def test_signs_that_point_two_ways_are_weighed(signs, bottleneck):
-    assert diagnose(signs).bottleneck == bottleneck
+def test_signs_that_point_two_ways_are_weighed(given, bottleneck):
+    assert diagnose(given).bottleneck == bottleneck

@@ -8,7 +8,7 @@ const LONGEST = 50_000;
 const TONES = {
   good: ["succeeded", "completed", "slots"],
   busy: ["running", "validating", "in_progress", "finalizing"],
-  warn: ["expired", "kv_cache", "prefill", "cpu", "max_running", "quarantine"],
+  warn: ["expired", "kv_cache", "prefill", "cpu", "api", "max_running", "quarantine"],
   bad: ["failed", "engine_down", "redis_full"],
 };
 

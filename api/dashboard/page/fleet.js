@@ -7,7 +7,7 @@ import { count, duration, joined, percent, plural, short } from "./words.js";
 const PRIORITIES = ["interactive", "normal", "bulk"];
 // Those at which the engine is full.
 const FULL = { slots: "full: slots", kv_cache: "full: KV cache", prefill: "full: prefill" };
-const BADGES = { ...FULL, cpu: "worker's CPU", max_running: "--max-running", redis_full: "Redis is full" };
+const BADGES = { ...FULL, cpu: "worker's CPU", api: "API", max_running: "--max-running", redis_full: "Redis is full" };
 
 const counts = { tops: COUNTS, value: count, tick: short };
 const speed = new Plot(find("#speed-plot"), ["generated"], counts);

@@ -1,8 +1,18 @@
 -- Tells a worker whether there is work for it. No claim does, unless the worker has room for more.
 --
 -- Input: its models
--- Reply: {the jobs that are queued for them, 1 if jobs may start}
+-- Reply: the name of a `Backlog`
 
-local queued = 0
-for _, model in ipairs(ARGV) do queued = queued + (call('HGET', keys.QUEUED_COUNTS(), model) or 0) end
-return {queued, memory_in_use() < MEMORY_FOR_CLAIMS and 1 or 0}
+local function has_any(counts)
+  for _, model in ipairs(ARGV) do
+    if counts[model] then return true end
+  end
+end
+
+if has_any(as_table(call('HGETALL', keys.QUEUED_COUNTS()))) then
+  return memory_in_use() < MEMORY_FOR_CLAIMS and 'queued' or 'redis_full'
+end
+if has_any(stored_lines()) then
+  return memory_in_use() < MEMORY_FOR_NEW_WORK and 'in_storage' or 'redis_full'
+end
+return 'none'

@@ -9,17 +9,8 @@ local models = as_table(call('HGETALL', keys.QUEUED_COUNTS()))
 for model in pairs(running) do models[model] = true end
 for _, model in ipairs(ARGV) do models[model] = true end
 
-local stored, stored_since = {}, {}
-for _, owner in ipairs(call('ZRANGE', keys.VISIT_TURNS('run'), 0, -1)) do
-  local batches = as_table(call('ZRANGE', keys.ACTIVE_BATCHES(owner), 0, -1, 'WITHSCORES'))
-  for id, created_at in pairs(batches) do
-    for model, lines in pairs(as_table(call('HGETALL', keys.STORED_COUNTS(id)))) do
-      models[model] = true
-      stored[model] = (stored[model] or 0) + lines
-      stored_since[model] = math.min(stored_since[model] or now, created_at)
-    end
-  end
-end
+local stored, stored_since = stored_lines()
+for model in pairs(stored) do models[model] = true end
 
 local function measure(priority, model)
   local queued = keys.QUEUED(priority, model)

@@ -19,7 +19,8 @@ def job(form, answer=None):
         endpoint="/v1/completions",
         priority="normal",
         attempts=1,
-        metadata={"runpod_output": form},
+        metadata={},
+        runpod_form=form,
         created_at=0,
         owner="-",
     )

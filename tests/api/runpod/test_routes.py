@@ -155,6 +155,25 @@ async def test_an_answer_that_starts_again_repeats_no_text(stack, api, engine):
     assert joined(first + (await drain(api, job))[0]) == text.answer("Hello", 1_000)
 
 
+async def test_a_job_that_was_queued_through_a_restart_of_redis_streams_whole(
+    stack, redis, api, engine
+):
+    streamed = chat(max_tokens=400, stream=True)
+    job = await post(api, {"openai_route": "/v1/chat/completions", "openai_input": streamed})
+    await redis.stop()
+    await stack.redis()
+    await stack.worker(engine.url)
+
+    async def is_back():
+        return (await api.get("/health")).is_success
+
+    await until(is_back)
+    pieces, last = await drain(api, job)
+    deltas = (chunk["choices"][0]["delta"] for chunk in chunks_of("".join(pieces)))
+    said = "".join(delta.get("content") or "" for delta in deltas)
+    assert (last["status"], said) == ("COMPLETED", text.answer("Hello", 400))
+
+
 async def test_openai_route_gives_the_response_or_its_stream(fleet, endpoint):
     run = partial(asyncio.to_thread, endpoint.run_sync)
     route = {"openai_route": "/v1/chat/completions"}

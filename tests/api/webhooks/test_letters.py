@@ -16,4 +16,4 @@ def test_pauses_grow_and_attempts_go_on_for_a_day():
 
 
 def test_without_a_secret_it_is_not_signed():
-    assert "webhook-signature" not in letters.write(NOTICE, None, None, 1)[1]
+    assert "webhook-signature" not in letters.write(NOTICE, None, 1)[1]

@@ -39,6 +39,21 @@ local function stop_batch(batch, ending)
   call('DEL', keys.STORED_COUNTS(batch.id))
 end
 
+-- By model, how many lines the batches still have in storage, and since when.
+local function stored_lines()
+  local stored, since = {}, {}
+  for _, owner in ipairs(call('ZRANGE', keys.VISIT_TURNS('run'), 0, -1)) do
+    local batches = as_table(call('ZRANGE', keys.ACTIVE_BATCHES(owner), 0, -1, 'WITHSCORES'))
+    for id, created_at in pairs(batches) do
+      for model, lines in pairs(as_table(call('HGETALL', keys.STORED_COUNTS(id)))) do
+        stored[model] = (stored[model] or 0) + lines
+        since[model] = math.min(since[model] or now, created_at)
+      end
+    end
+  end
+  return stored, since
+end
+
 local function count_queued(job, change)
   local batch = keys.BATCH(job.batch)
   local queued = call('HINCRBY', batch, 'queued', change)

@@ -3,7 +3,8 @@
 --
 -- Input: the length of a lease, the most under way for an owner and for a receiver, and JSON of
 --        those that the API has under way, by "owner" and by "owner receiver"
--- Reply: {id, owner, receiver, URL, ending, its time, number of the attempt} for each
+-- Reply: {id, owner, receiver, URL, ending, its time, number of the attempt, RunPod's form or ''}
+--        for each
 
 local lease, per_owner, per_receiver = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local busy = cjson.decode(ARGV[4])
@@ -19,7 +20,8 @@ local function take(owner, receiver, id)
   write(key, record, {webhook_attempts = (record.webhook_attempts or 0) + 1})
   schedule_webhook(record, now + lease)
   taken[#taken + 1] = {id, owner, receiver, record.webhook_url, record.status,
-    record.finished_at or record[record.status .. '_at'], record.webhook_attempts}
+    record.finished_at or record[record.status .. '_at'], record.webhook_attempts,
+    record.runpod_form or ''}
 end
 
 for _, owner in ipairs(call('SMEMBERS', keys.WEBHOOK_OWNERS())) do
