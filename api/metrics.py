@@ -69,7 +69,7 @@ class FleetCollector(Collector):
         )
         fill = Gauge(
             "stoker_batch_fill_ratio",
-            "Ready workers' sequences over their limits.",
+            "How full the ready workers' running batches are.",
             labels=["model"],
         )
         for model in self.totals:
@@ -80,8 +80,9 @@ class FleetCollector(Collector):
                 count = sum(each.bottleneck is cause for each in workers)
                 limited.add_metric([model, cause], count)
             ready = [each for each in workers if each.state is WorkerState.READY]
-            running = sum(min(each.running, each.limit) for each in ready)
-            fill.add_metric([model], running / max(1, sum(each.limit for each in ready)))
+            sizes = [each.ceiling or each.limit for each in ready]
+            running = sum(map(min, (each.running for each in ready), sizes))
+            fill.add_metric([model], running / max(1, sum(sizes)))
         return [states, limited, fill]
 
     def _counters(self) -> list[Metric]:

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import logging
 import resource
 import sys
 from collections.abc import Coroutine
@@ -194,8 +195,12 @@ def _serve(role: str, settings: ServiceSettings, service: Coroutine[Any, Any, No
     gc.set_threshold(10_000)
     try:
         uvloop.run(service)
-    except ExceptionGroup as errors:
-        raise _fatal_among(errors) or errors from None
+    except (ExceptionGroup, FatalError) as failure:
+        fatal = _fatal_among(failure)
+        if fatal and settings.log_format == "json":
+            logging.critical("%s", fatal)
+            sys.exit(1)
+        raise fatal or failure from None
 
 
 def _fatal_among(error: BaseException) -> FatalError | None:

@@ -67,13 +67,14 @@ def _tables(fleet: FleetStatus) -> RenderableType:
         ),
     )
     workers = table(
-        ["Worker", "State", "Running", "Limit", "KV cache", "Models"],
+        ["Worker", "State", "Running", "Limit", "Full at", "KV cache", "Models"],
         (
             [
                 worker.id,
                 worker.state,
                 f"{worker.running:,}",
                 f"{worker.limit:,}",
+                f"{worker.ceiling:,}" if worker.ceiling else "-",
                 "-" if worker.kv_usage is None else f"{worker.kv_usage:.0%}",
                 ", ".join(worker.models) or "-",
             ]

@@ -87,6 +87,9 @@ class WorkerStatus(BaseModel):
     state: WorkerState = Field(description="`waiting` means that its engine is loading or down.")
     running: int = Field(description="Sequences that it has in its engine.")
     limit: int = Field(description="Sequences that it would send, as it sees the engine now.")
+    ceiling: int | None = Field(
+        default=None, description="Sequences that its engine runs, if it has lately been full."
+    )
     kv_usage: float | None = Field(description="The engine's KV cache in use, from 0 to 1.")
     speed: dict[str, Speed] = Field(description="Of the last few seconds, by model.")
     bottleneck: Bottleneck = Bottleneck.UNKNOWN

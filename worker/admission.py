@@ -67,6 +67,9 @@ class Admission:
             return self._max_running or BLIND_LIMIT
         return min(self._limit.value, self._max_running or self._limit.value)
 
+    def ceiling(self, now: float) -> int | None:
+        return self._limit.ceiling(now)
+
     def room(self, now: float) -> Room:
         if now < self._paused_until:
             return Room(0, 0, 0)

@@ -78,8 +78,8 @@ class Attempt:
             self.outcome = self._crashed()
             self.abort()
 
-    def report(self, outcome: Outcome) -> None:
-        """Log an outcome that the store has accepted. An error's message may quote the prompt."""
+    def report(self, outcome: Outcome | None) -> None:
+        """Log the outcome that the store has accepted, but no message that may quote the prompt."""
         job_id = self.claim.job_id
         # Bulk work would drown everything else.
         level = logging.DEBUG if self.claim.priority is Priority.BULK else logging.INFO
@@ -95,6 +95,8 @@ class Attempt:
                 log.warning("%s has met yet another crash, and may be the cause.", job_id)
             case Crashed():
                 log.log(level, "%s has lost its engine.", job_id)
+            case None:
+                log.log(level, "%s was cancelled, or taken from this worker.", job_id)
             case HandedBack(reason):
                 log.debug("%s goes back to the queue: %s.", job_id, reason)
 

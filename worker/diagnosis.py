@@ -15,6 +15,8 @@ ROOMY_CACHE = 0.4
 SPARE_SLOTS = 0.7
 # Seconds. Longer than a step of any GPU, and than most steps of a CPU.
 STALL = 15.0
+# More than one bad job has attempts.
+MANY_FAULTS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +31,14 @@ class Signs:
 
     load: Load | None
     trend: Trend
-    still_for: float  # seconds since the load has changed
+    still_for: float  # seconds for which the engine has had work, and its load has not changed
     in_flight: int
     limit: int
     hold: Hold | None
     backlog: Backlog
     is_short_of_cpu: bool
     is_quarantining: bool
+    faults_in_a_row: int = 0  # lately
 
 
 NEW = Diagnosis(Bottleneck.UNKNOWN, "The engine has only just come up.")
@@ -48,6 +51,9 @@ _NO_WORK = Diagnosis(
 HUNG = Diagnosis(Bottleneck.ENGINE_DOWN, "The engine has stopped generating: restart vLLM.")
 _REFUSING = Diagnosis(
     Bottleneck.ENGINE_DOWN, "The engine turns every job away for now: see vLLM's log."
+)
+_FAILING = Diagnosis(
+    Bottleneck.ENGINE_DOWN, "The engine is up, and fails every job: see vLLM's log, or restart it."
 )
 _CPU = Diagnosis(
     Bottleneck.CPU,
@@ -110,7 +116,9 @@ def diagnose(signs: Signs) -> Diagnosis:
         return _REDIS_FULL
     if signs.hold is Hold.TURNED_AWAY and is_queued and not signs.in_flight:
         return _REFUSING
-    if load and load.running and signs.still_for > STALL:
+    if signs.faults_in_a_row >= MANY_FAULTS:
+        return _FAILING
+    if load and signs.still_for > STALL:
         return _STALLED
     if load and load.waiting:
         return _why_full(load, signs.trend)
@@ -120,6 +128,8 @@ def diagnose(signs: Signs) -> Diagnosis:
         return _CPU
     if is_queued:
         return _why_held(signs)
+    if load is None and signs.in_flight:
+        return _BLIND
     # A few long prompts are enough to take all of an engine's time.
     if load and load.running and signs.trend.is_reading:
         return _PREFILL

@@ -76,6 +76,7 @@ class Heartbeat:
             state=self._state(),
             running=self._admission.in_flight,
             limit=self._admission.limit,
+            ceiling=self._admission.ceiling(now),
             kv_usage=load.kv_usage if load else None,
             speed=speedometer.speeds(self._monitor.models, now),
             bottleneck=diagnosis.bottleneck,

@@ -58,6 +58,7 @@ class Runner(arq.Worker):
         self.id = worker_id
         self.attempts: dict[str, Attempt] = {}
         self.speedometer = Speedometer()
+        self.faults_in_a_row = 0
         self.worked_at = -math.inf  # when a job last left it
         self._store = store
         self._means = means
@@ -197,7 +198,9 @@ class Runner(arq.Worker):
                 break
             except UnavailableError:
                 await asyncio.sleep(RETRY_DELAY)
-        if accepted:
-            attempt.report(outcome)
-            if isinstance(outcome, Answered):
-                self.speedometer.note_answer(claim.model, attempt.seconds)
+        attempt.report(outcome if accepted else None)
+        if isinstance(outcome, Answered):
+            self.faults_in_a_row = 0
+            self.speedometer.note_answer(claim.model, attempt.seconds, outcome.tokens[1])
+        elif isinstance(outcome, Faulted):
+            self.faults_in_a_row += 1

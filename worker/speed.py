@@ -24,12 +24,14 @@ class Speedometer:
         self._costs: defaultdict[str, Ratio] = defaultdict(lambda: Ratio(COST_MEMORY))
         self._answered = Counter[str]()  # by model, since the last heartbeat
         self._seconds: defaultdict[str, float] = defaultdict(float)  # that those jobs took
+        self._answered_tokens = 0
         self._company = deque[int](maxlen=COMPANY_MEMORY)
         self._load: Load | None = None
         self._load_at = 0.0
 
-    def note_answer(self, model: str, seconds: float) -> None:
+    def note_answer(self, model: str, seconds: float, tokens: int = 0) -> None:
         self._answered[model] += 1
+        self._answered_tokens += tokens
         self._seconds[model] += seconds
 
     def observe(
@@ -45,6 +47,7 @@ class Speedometer:
         self._share_out_tokens(load, jobs or self._answered, sequences, now)
         self._answered.clear()
         self._seconds.clear()
+        self._answered_tokens = 0
 
     def speeds(self, models: Sequence[str], now: float) -> dict[str, Speed]:
         # What was just counted came over a whole interval, half of one ago on average.
@@ -61,12 +64,12 @@ class Speedometer:
     def _share_out_tokens(
         self, load: Load | None, jobs: Counter[str], sequences: int, now: float
     ) -> None:
-        """The engine has one counter for all its models and users."""
+        """The engine has one counter for all its models and users. Without it, answers must do."""
         before, seconds = self._load, now - self._load_at
         if load and load is before and seconds < 2 * SLOWEST:
             return  # A slow engine is sampled less often than this is called.
         self._load, self._load_at = load, now
-        tokens = 0.0
+        tokens = 0.0 if load else self._answered_tokens
         if load and before:
             ours = min(1, sequences / (load.running + load.waiting)) if load.running else 1
             tokens = max(0, load.generation_tokens - before.generation_tokens) * ours

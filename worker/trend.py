@@ -27,7 +27,7 @@ class Trend:
 
     def observe(self, load: Load, in_flight: int, now: float) -> None:
         before, self._load = self._load or load, load
-        if load != before:
+        if load != before or not in_flight:
             self.changed_at = now
         self.largest_batch = max(self.largest_batch, load.running)
         self._cache.append(1 if load.preemptions > before.preemptions else load.kv_usage or 0)

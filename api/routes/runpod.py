@@ -23,6 +23,7 @@ from api.runpod.replies import (
     as_health,
     as_runpod_job,
 )
+from shared.errors import StokerError
 from shared.fleet import ModelList
 from shared.jobs import Endpoint
 from shared.lists import new_id
@@ -36,7 +37,14 @@ Wait = Annotated[float, Query(ge=0, description="Milliseconds to wait for its en
 
 
 async def _model_of(desk: TheDesk, endpoint: str) -> str:
-    return await desk.models.resolve(endpoint)
+    try:
+        return await desk.models.resolve(endpoint)
+    except StokerError as refusal:
+        if refusal.error.status != 404:
+            raise
+        names = ", ".join(sorted(card.id for card in await desk.models.listed()))
+        message = f"There is no endpoint `{endpoint}`. Use one of {names}, or add it with --alias."
+        raise StokerError(404, "model_not_found", message) from refusal
 
 
 TheModel = Annotated[str, Depends(_model_of)]

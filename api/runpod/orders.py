@@ -34,11 +34,11 @@ def form_of(job: Job) -> Form:
 class WorkerInput(BaseModel):
     """Any other field is ignored, as the worker ignores it."""
 
-    prompt: str | list[Any] | None = None
+    prompt: Any = None
     messages: list[Any] | None = None
-    apply_chat_template: bool = False
+    apply_chat_template: bool | None = None
     sampling_params: Json | None = None
-    stream: bool = False
+    stream: bool | None = None
     openai_route: str | None = None
     openai_input: Json | None = None
 
@@ -48,7 +48,7 @@ class Policy(BaseModel):
 
     execution_timeout: Milliseconds | None = None
     ttl: Milliseconds | None = None
-    low_priority: bool = False
+    low_priority: bool | None = None
 
 
 class Order(BaseModel):
@@ -103,7 +103,7 @@ def _openai_form(endpoint: Endpoint, body: Json) -> Form:
 
 def _plain_request(asked: WorkerInput, model: str) -> tuple[Endpoint, Json]:
     options = {"max_tokens": MAX_TOKENS, **(asked.sampling_params or {})}
-    options |= {"model": model, "stream": asked.stream}
+    options |= {"model": model, "stream": bool(asked.stream)}
     options.pop("logprobs", None)  # The output has no place for them, and a chat takes no number.
     match asked.prompt if asked.messages is None else asked.messages:
         case None:
@@ -113,7 +113,8 @@ def _plain_request(asked: WorkerInput, model: str) -> tuple[Endpoint, Json]:
             return Endpoint.CHAT, options | {"messages": [{"role": "user", "content": prompt}]}
         case str(prompt):
             return Endpoint.COMPLETIONS, options | {"prompt": prompt}
-        case [str() | int(), *_] if asked.messages is None:
-            raise invalid("`input.prompt` takes one text. Send a job for each.", "input.prompt")
-        case messages:
+        case [dict(), *_] as messages:
             return Endpoint.CHAT, options | {"messages": messages}
+        case _:
+            message = "`input.prompt` takes one text, and `input.messages` a chat's messages."
+            raise invalid(message, "input")

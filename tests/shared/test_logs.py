@@ -1,7 +1,7 @@
 import json
 
 from bench.simulator.faults import Fault
-from tests.driving import Api, chat, until
+from tests.driving import STOKER, Api, chat, run, until
 
 NAME = "m\x1b[2J\u202e\n12:00:00 api    ERROR   Forged"
 
@@ -29,3 +29,10 @@ async def test_a_users_text_can_neither_steer_a_terminal_nor_forge_a_line(stack,
     assert f"{jobs[0]['id']} is in, for m\\x1b[2J\\u202e\n    12:00:00" in lines
     assert objects.isascii()
     assert any(NAME in json.loads(line)["message"] for line in objects.splitlines())
+
+
+async def test_what_stops_the_program_is_json_too():
+    ran = await run(STOKER, "worker", "--redis=redis://127.0.0.1:1", "--log-format=json")
+    last_words = json.loads(ran.err)
+    assert (ran.status, last_words["level"]) == (1, "critical")
+    assert "--engine" in last_words["message"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from bench.simulator.faults import Fault
 from bench.simulator.scheduler import Shape
 from bench.simulator.server import MODEL
 from shared.fleet import Backlog
@@ -58,6 +59,14 @@ async def test_an_engine_that_loads_or_hangs_is_down(stack, api, engine):
     await until_limited_by(api, "engine_down", "restart vLLM")
     engine.faults.hung = False
     assert await until_limited_by(api, "no_work")
+
+
+async def test_an_engine_that_fails_every_job_is_down_until_one_succeeds(fleet, engine):
+    engine.faults.requests = [Fault(kind="status", times=6)]
+    await asyncio.gather(fleet.run(chat()), fleet.run(chat()))
+    assert await until_limited_by(fleet, "engine_down", "fails every job")
+    await fleet.run(chat())
+    assert await until_limited_by(fleet, "no_work")
 
 
 async def test_a_worker_that_gets_too_little_of_a_core_is_short_of_cpu(fleet, worker):
@@ -153,6 +162,8 @@ EMBEDDING = 60, 0, 0, 0, 50_000, 0
         (signs(COLLAPSE, backlog=Backlog.NONE), "prefill"),
         (signs((60, 1, 0, 0.1, 660, 33), backlog=Backlog.NONE), "no_work"),
         (signs((2, 1, 0, 0, 0, 0), backlog=Backlog.NONE), "no_work"),
+        (signs(ROOMY, load=None, backlog=Backlog.NONE), "unknown"),
+        (signs((60, 0, 0, 0, 0, 0), backlog=Backlog.NONE), "no_work"),
         (signs(EMBEDDING, in_flight=100), "prefill"),
         (signs(EMBEDDING, in_flight=1), "unknown"),
     ],

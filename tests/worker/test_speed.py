@@ -32,3 +32,11 @@ def test_speed_holds_still_between_the_samples_of_a_slow_engine_and_falls_with_i
         speedometer.observe(load, Counter(m=4), 4, is_saturated=True, now=second)
         speeds.append(speedometer.speeds(["m"], second)["m"].tokens_per_second)
     assert (set(speeds[30:45]), speeds[-1]) == ({100}, 0)
+
+
+def test_without_the_engines_counter_speed_goes_by_the_answers():
+    speedometer = Speedometer()
+    for second in range(10):
+        speedometer.note_answer("m", 1, tokens=50)
+        speedometer.observe(None, Counter(m=1), 1, is_saturated=False, now=second)
+    assert speedometer.speeds(["m"], 10)["m"].tokens_per_second == 50

@@ -39,10 +39,11 @@ export function showFleet({ models, workers }) {
 function fillWorker(row, worker) {
   const tokens = sum(Object.values(worker.speed), (each) => each.tokens_per_second);
   const cache = worker.kv_usage !== null && `KV ${percent(worker.kv_usage)}`;
-  const batch = `${count(worker.running)} of ${count(worker.limit)}`;
+  const fullAt = worker.ceiling ? `, full at ${count(worker.ceiling)}` : "";
+  const batch = `${count(worker.running)} of ${count(worker.limit)}${fullAt}`;
   write(find(".id", row), worker.id);
   write(find(".models", row), worker.models.join(", "));
-  setProgress(find("progress", row), worker.running, worker.limit);
+  setProgress(find("progress", row), worker.running, worker.ceiling ?? worker.limit);
   write(find(".load", row), joined(batch, cache, `${count(tokens)} tokens/s`));
   writeBadge(find(".badge", row), worker.bottleneck, BADGES[worker.bottleneck]);
   write(find(".diagnosis", row), worker.diagnosis);
