@@ -111,6 +111,13 @@ LINES: dict[int | str, dict[str, Any]] = {
     }
 }
 
+METRICS: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "Prometheus's text.",
+        "content": {"text/plain": {"schema": {"type": "string"}}},
+    }
+}
+
 _EVENT_AS_TEXT = {
     "type": "string",
     "contentMediaType": "application/json",

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from fastapi import APIRouter
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 
+from api import openapi
 from api.access.gate import TheCaller
 from api.desk import TheDesk
 from api.metrics import FleetCollector
@@ -39,8 +39,8 @@ async def get_status(desk: TheDesk, caller: TheCaller) -> FleetStatus:
     )
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
-async def get_metrics(desk: TheDesk) -> PlainTextResponse:
+@router.get("/metrics", response_class=Response, responses=openapi.METRICS)
+async def get_metrics(desk: TheDesk) -> Response:
     """For Prometheus. They are the whole fleet's, so every API gives the same."""
     fleet, known = desk.store.fleet, sorted(await desk.models.known())
     collector = FleetCollector(
@@ -48,7 +48,7 @@ async def get_metrics(desk: TheDesk) -> PlainTextResponse:
         totals=await fleet.totals([*known, OTHER_MODELS]),
         redis_memory=await fleet.memory_in_use(),
     )
-    return PlainTextResponse(generate_latest(collector), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(collector), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/health")

@@ -7,7 +7,7 @@ import pytest
 from tests import batching
 from tests.driving import STOKER, Api, run
 
-# It can neither write NDJSON nor come by a batch's id.
+# It can neither write NDJSON nor come by a batch's id or a model's name.
 HOOKS = """
 import schemathesis
 
@@ -17,6 +17,8 @@ schemathesis.serializer.alias("application/x-ndjson", "text/plain")
 def before_call(context, case, kwargs):
     if case.path.startswith("/v1/batches/") and len(str(case.path_parameters["id"])) % 2:
         case.path_parameters["id"] = "{batch}"
+    if case.path.startswith("/v2/") and len(str(case.path_parameters["endpoint"])) % 2:
+        case.path_parameters["endpoint"] = "simulated"
 """
 
 

@@ -5,6 +5,8 @@ import gzip
 import resource
 import shutil
 
+from bench.simulator.server import MODEL
+from shared.store import keys
 from tests import batching
 from tests.batching import NDJSON, codes, ended, jsonl, questions, results, start, stored, upload
 from tests.driving import Api, chat, until
@@ -185,7 +187,7 @@ async def test_a_batch_whose_input_is_lost_fails_and_says_so(stack, api, engine)
 async def test_in_time_nothing_is_left_in_redis_or_storage(stack, worker, store):
     api = await Api.start(stack, keep_files=5)
     await api.until_workers(1)
-    before = set(await store.connection.redis.keys())
+    before = {*await store.connection.redis.keys(), keys.TOTALS(MODEL).encode()}
     headers = {**NDJSON, "Idempotency-Key": "k"}
     await api.post("/v1/batches", content=CLEAN + b"nonsense", headers=headers)
     await batching.cancel(api, await start(api, questions(2_000)))
