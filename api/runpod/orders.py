@@ -15,7 +15,7 @@ from shared.webhooks import Webhook
 MAX_TOKENS = 100
 MODELS_ROUTE = "/v1/models"
 
-Milliseconds = Annotated[float, Field(gt=0, le=MAX_SECONDS * 1_000)]
+Milliseconds = Annotated[float, Field(ge=1, le=MAX_SECONDS * 1_000)]
 
 
 class Form(StrEnum):
