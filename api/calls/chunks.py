@@ -4,7 +4,7 @@ from api.calls.parts import shifted
 from shared.jobs import Json
 
 # The same on every chunk of a stream, whichever of the call's jobs it came from.
-_IDENTITY = ("id", "object", "created", "model")
+IDENTITY = ("id", "object", "created", "model")
 # What vLLM says only at a stream's end.
 _TOTALS = ("usage", "system_fingerprint", "metrics")
 
@@ -20,7 +20,7 @@ class Chunks:
     def of(self, envelope: Json, choices: list[Json], offset: int) -> list[Json]:
         """A chunk for each entry. A finishing one waits for what follows, as it may be the last."""
         if not self._identity:
-            self._identity = {field: envelope[field] for field in _IDENTITY if field in envelope}
+            self._identity = {field: envelope[field] for field in IDENTITY if field in envelope}
         envelope = envelope | self._identity
         if not self._wants_usage:
             envelope.pop("usage", None)

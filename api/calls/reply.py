@@ -25,8 +25,6 @@ KEEP_ALIVE_INTERVAL = 10.0
 # it. Proxies commonly allow a minute of silence.
 LONGEST_HOLD = 45.0
 
-_DONE = sse.data(b"[DONE]")
-
 
 class WholeReply(Response):
     """Sends nothing until the answer is whole."""
@@ -79,7 +77,7 @@ class StreamedReply(WholeReply):
 
     async def _answer(self) -> None:
         answer = await _first_of(self._call.answer(self._relay), self._keep_alive())
-        await self._write(_frames(self._chunks.closing(answer)) + _DONE, last=True)
+        await self._write(sse.frames_of(self._chunks.closing(answer)) + sse.DONE, last=True)
 
     async def _relay(self, job: Job, part: Part) -> Job:
         envelope: Json = {}
@@ -93,7 +91,7 @@ class StreamedReply(WholeReply):
                     case "delta" if event["choices"]:
                         envelope = event["envelope"] or envelope
                         if chunks := self._chunks.of(envelope, event["choices"], part.offset):
-                            await self._write(_frames(chunks))
+                            await self._write(sse.frames_of(chunks))
                     case "reset" if envelope:  # What a caller has been sent cannot be taken back.
                         message = "This answer was interrupted, and cannot go on from its text."
                         failure = StokerError(502, "engine_error", f"{message} Send it again.")
@@ -118,7 +116,8 @@ class StreamedReply(WholeReply):
     async def _fail(self, failure: StokerError) -> None:
         if not self._begun:
             return await super()._fail(failure)
-        return await self._write(_frames([{"error": _in_vllms_words(failure)}]) + _DONE, last=True)
+        error = {"error": _in_vllms_words(failure)}
+        return await self._write(sse.frames_of([error]) + sse.DONE, last=True)
 
     async def _write(self, frames: bytes, *, last: bool = False) -> None:
         async with self._writing:
@@ -138,10 +137,6 @@ def _in_vllms_words(failure: StokerError) -> Json:
         code = error.status if error.code == "invalid_request" else error.code
         return error.model_dump(exclude={"status"}) | {"code": code}
     return without_input(error).model_dump(exclude={"status"})
-
-
-def _frames(chunks: list[Json]) -> bytes:
-    return b"".join(sse.data(orjson.dumps(chunk)) for chunk in chunks)
 
 
 async def _hang_up(receive: Receive) -> None:

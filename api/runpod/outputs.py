@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-import orjson
-
 from api import sse
+from api.calls.chunks import IDENTITY
 from api.runpod.orders import Form
 from shared.jobs import Json, tokens_of
 
@@ -36,16 +35,16 @@ def as_tokens(texts: Mapping[int, str], with_usage: Json) -> Json:
 
 
 def as_frames(chunks: Iterable[Json]) -> str:
-    return b"".join(sse.data(orjson.dumps(chunk)) for chunk in chunks).decode()
+    return sse.frames_of(chunks).decode()
 
 
 def closing(form: Form, response: Json) -> str:
     usage: Json = _envelope(response) | {"choices": [], "usage": response.get("usage")}
-    return as_frames([usage] if form is Form.CHUNKS_AND_USAGE else []) + "data: [DONE]\n\n"
+    return as_frames([usage] if form is Form.CHUNKS_AND_USAGE else []) + sse.DONE.decode()
 
 
 def _envelope(response: Json) -> Json:
-    envelope = {field: response.get(field) for field in ("id", "object", "created", "model")}
+    envelope = {field: response.get(field) for field in IDENTITY}
     if envelope["object"] == "chat.completion":
         envelope["object"] = "chat.completion.chunk"
     return envelope
