@@ -3,7 +3,6 @@
 import asyncio
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +16,7 @@ from bench.chaos.seen import Question, SeenBatch, SeenCall, SeenJob
 from bench.client import session
 from bench.soak import Soak
 from shared.store import keys
-from tests.driving import until
+from tests.driving import CHECKOUT, until
 
 
 @pytest.mark.timeout(300)
@@ -94,8 +93,7 @@ async def test_traffic_leaves_no_key_channel_or_file_behind(stack):
 
 
 def test_every_promise_names_a_test_that_exists():
-    root = Path(__file__).parents[1]
-    named = set(re.findall(r"`(test_\w+)`", (root / "docs/promises.md").read_text()))
-    code = "".join(path.read_text() for path in (root / "tests").rglob("test_*.py"))
+    named = set(re.findall(r"`(test_\w+)`", (CHECKOUT / "docs/promises.md").read_text()))
+    code = "".join(path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py"))
     assert named
     assert named <= set(re.findall(r"def (test_\w+)", code))

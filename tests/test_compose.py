@@ -6,9 +6,9 @@ from pathlib import Path
 import yaml
 
 from cli.children import Child, free_port
-from tests.driving import STOKER, Api, chat, run, until
+from tests.driving import CHECKOUT, STOKER, Api, chat, run, until
 
-SERVICES = yaml.safe_load((Path(__file__).parents[1] / "compose.yaml").read_text())["services"]
+SERVICES = yaml.safe_load((CHECKOUT / "compose.yaml").read_text())["services"]
 
 
 def test_only_the_api_is_published_and_only_on_loopback():

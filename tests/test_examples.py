@@ -3,7 +3,6 @@ import json
 import os
 import sys
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from aiohttp import web
 from aiohttp.test_utils import TestServer
@@ -12,9 +11,9 @@ from playwright.async_api import expect
 from bench.client import session
 from bench.simulator import text
 from cli.children import free_port
-from tests.driving import ENDLESS, run, until
+from tests.driving import CHECKOUT, ENDLESS, run, until
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = CHECKOUT / "examples"
 
 expect.set_options(timeout=100_000)
 
