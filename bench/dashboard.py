@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import mean
 
 from bench import scale
-from bench.client import session
+from bench.client import load_of, session
 from bench.figures import SHARE, SPEED, Figure
 from bench.processes import CpuMeter
 from bench.simulator.scheduler import Shape
@@ -16,7 +16,6 @@ from bench.simulator.server import MODEL
 from bench.stack import Stack
 from cli.children import Child
 from shared.store import Store
-from worker.engine.load import read_load
 
 TOKENS = 100
 RUN_UP, HEAT = 15, 30  # seconds
@@ -68,11 +67,8 @@ async def dashboard(stack: Stack, queued: int = 1_000_000) -> list[Figure]:
 
 
 async def _heat(engine: str, parts: Mapping[str, Child]) -> _Heat:
-    async def generated() -> float:
-        async with session() as http, http.get(f"{engine}/metrics") as reply:
-            load = read_load(await reply.read())
-        return load.generation_tokens if load else 0
-
-    before, began, meter = await generated(), time.monotonic(), CpuMeter(parts)
-    await asyncio.sleep(HEAT)
-    return _Heat((await generated() - before) / (time.monotonic() - began), meter.cores())
+    async with session() as http:
+        before, began, meter = await load_of(http, engine), time.monotonic(), CpuMeter(parts)
+        await asyncio.sleep(HEAT)
+        tokens = (await load_of(http, engine)).generation_tokens - before.generation_tokens
+        return _Heat(tokens / (time.monotonic() - began), meter.cores())
