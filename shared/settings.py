@@ -307,7 +307,7 @@ class BatchSettings(ClientSettings):
         default="24h", title="HOURS", description="How long the batch may take, up to 168h."
     )
     encoding: Encoding | None = Field(
-        default=None, title="NAME", description="FILE's, if not Unicode or Windows-1252."
+        default=None, title="NAME", description="FILE's, if it is not UTF-8."
     )
     limit: int | None = Field(
         default=None, ge=1, lt=2**32, title="N", description="Run only the first N rows."

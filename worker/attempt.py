@@ -6,16 +6,15 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
-from shared.errors import JobError, UnavailableError
+from shared.errors import JobError
 from shared.jobs import Priority, Request
 from shared.outcomes import Answered, Crashed, Failed, Faulted, HandedBack, Outcome
 from shared.store.claims import Claim
-from shared.store.log import Log
-from worker.continuation import Continuation
 from worker.engine.client import Engine, OnChoices
 from worker.engine.monitor import Monitor
 from worker.publisher import OPENING_CHUNKS, Publisher, Stream
 from worker.quarantine import GROUPED
+from worker.resume import Resumer
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ class Means:
     engine: Engine
     monitor: Monitor
     publisher: Publisher
-    log: Log
+    resumer: Resumer
 
 
 class Attempt:
@@ -54,7 +53,7 @@ class Attempt:
         publish = partial(self._means.publisher.publish, self.stream)
         try:
             async with asyncio.timeout(self.claim.timeout):
-                return await (self._go_on if self.claim.has_sent else self._ask)(request, publish)
+                return await self._means.resumer.answer(self.claim, request, self._ask, publish)
         except TimeoutError:
             message = f"The job ran for longer than its `timeout` of {self.claim.timeout:g} s."
             return Failed(JobError.of(504, "timeout", message))
@@ -99,18 +98,6 @@ class Attempt:
                 log.log(level, "%s was cancelled, or taken from this worker.", job_id)
             case HandedBack(reason):
                 log.debug("%s goes back to the queue: %s.", job_id, reason)
-
-    async def _go_on(self, request: Request, publish: OnChoices) -> Outcome:
-        try:
-            sent = await self._means.log.sent(self.claim)
-        except UnavailableError:
-            sent = None
-        if sent is None:
-            return HandedBack("its log could not be read")
-        continuation = Continuation(request, sent, publish)
-        if not isinstance(plan := continuation.plan(), Request):
-            return plan
-        return continuation.conclude(await self._ask(plan, continuation.add))
 
     async def _ask(self, request: Request, publish: OnChoices) -> Outcome:
         """A failure is the job's own only if the engine is still there, and has the model."""

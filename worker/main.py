@@ -17,6 +17,7 @@ from worker.examiner import Examiner
 from worker.heartbeat import Heartbeat
 from worker.idleness import stop_when_idle
 from worker.publisher import Publisher
+from worker.resume import Resumer
 from worker.runner import Runner
 from worker.watchdog import Watchdog
 
@@ -33,7 +34,7 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
         admission = Admission(settings.max_running, settings.reading_speed)
         monitor = Monitor(engine, admission)
         publisher = Publisher(store.log)
-        means = Means(engine, monitor, publisher, store.log)
+        means = Means(engine, monitor, publisher, Resumer(store.log, engine))
         runner = Runner(worker_id, store, means, admission, settings.grace)
         watchdog = Watchdog(engine, monitor, runner, settings.hang_timeout)
         examiner = Examiner(store.fleet, runner, monitor, admission)

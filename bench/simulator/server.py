@@ -14,8 +14,9 @@ from aiohttp.typedefs import Handler
 
 from bench.simulator import text
 from bench.simulator.faults import Fault, Faults
+from bench.simulator.metrics import metrics_page
 from bench.simulator.scheduler import Scheduler, Sequence, Shape
-from bench.simulator.wire import Exchange, RefusedError, metrics_page
+from bench.simulator.wire import Exchange, RefusedError
 from shared.jobs import Endpoint, Json
 
 MODEL = "simulated"

@@ -1,11 +1,10 @@
-"""vLLM's wire format: what it refuses, and how its responses, chunks and metrics look."""
+"""vLLM's wire format: what it refuses, and how its responses and chunks look."""
 
 import re
 import secrets
 import time
 
 from bench.simulator import text
-from bench.simulator.scheduler import Stats
 from shared.continuing import DEFAULT_MAX_TOKENS
 from shared.jobs import Endpoint, Json
 
@@ -194,18 +193,3 @@ def _prompts(endpoint: Endpoint, body: Json) -> list[str]:
             if given:
                 return list(map(str, given)) if isinstance(given, list) else [str(given)]
     raise RefusedError(400, "The request has no prompt.")
-
-
-def metrics_page(model: str, stats: Stats) -> str:
-    labels = f'engine="0",model_name="{model}"'
-    series = {
-        "num_requests_running": stats.running,
-        "num_requests_waiting": stats.waiting,
-        "kv_cache_usage_perc": stats.kv_usage,
-        "num_preemptions_total": stats.preemptions,
-        "prompt_tokens_total": stats.prompt_tokens,
-        "generation_tokens_total": stats.generation_tokens,
-    }
-    lines = [f"vllm:{name}{{{labels}}} {float(value)}" for name, value in series.items()]
-    by_reason = f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}}'
-    return "\n".join([*lines, f"{by_reason} {float(stats.waiting)}", ""])

@@ -47,10 +47,10 @@ class Engine:
     def __init__(self, url: str, key: str | None = None) -> None:
         self.address = without_secrets(url)
         self.answered_at = -math.inf  # when it last gave a chunk or a whole answer
-        self._http = Http(url, key)
+        self.http = Http(url, key)
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self.http.aclose()
 
     async def models(self) -> list[ModelCard]:
         """What the engine serves, if it is healthy."""
@@ -81,7 +81,7 @@ class Engine:
     async def answer(self, request: Request, on_choices: OnChoices = lambda *_: None) -> Outcome:
         """Run a request. Cancelling this closes its socket, which makes vLLM abort it."""
         try:
-            reply = await self._http.send("POST", request.endpoint, request.body, JOB_TIMEOUTS)
+            reply = await self.http.send("POST", request.endpoint, request.body, JOB_TIMEOUTS)
             async with aclosing(reply):
                 if reply.status_code != 200:
                     return faults.refusal(request.endpoint, reply.status_code, await reply.aread())
@@ -103,7 +103,7 @@ class Engine:
 
     async def _look(self, path: str) -> httpx.Response:
         try:
-            reply = await self._http.send("GET", path, None, httpx.Timeout(LOOK_TIMEOUT))
+            reply = await self.http.send("GET", path, None, httpx.Timeout(LOOK_TIMEOUT))
             async with aclosing(reply):
                 await reply.aread()
         except httpx.TimeoutException as error:
