@@ -1,6 +1,7 @@
 """Reads a request's body, within limits of size and time."""
 
 import asyncio
+import codecs
 import time
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
 from api.files.upload import ByteStream, FileLimits, file_too_large
+from api.json_limits import parse_json
 from shared.errors import StokerError, explain
 from shared.settings import ApiSettings
 
@@ -22,8 +24,9 @@ async def read_body(request: Request, shape: type[Model], settings: ApiSettings)
     body, limit = bytearray(), settings.max_body
     async for piece in _bounded(request, limit, too_large(limit), settings.upload_timeout):
         body += piece
+    fields = parse_json(bytes(body).removeprefix(codecs.BOM_UTF8), "body")
     try:
-        return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+        return shape.model_validate(fields)
     except ValidationError as failure:
         raise explain(failure) from failure
 

@@ -7,10 +7,10 @@ from typing import Literal
 from fastapi import WebSocket, WebSocketDisconnect
 from orjson import Fragment, dumps
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import from_json
 
+from api.json_limits import parse_json
 from shared.batches import Batch
-from shared.errors import Error, StokerError, explain, invalid
+from shared.errors import Error, explain, invalid
 from shared.events import EncodedEvent, Seq
 from shared.jobs import Job, Submission
 
@@ -81,12 +81,7 @@ OPERATIONS = {
 
 
 def decode(message: str | bytes) -> dict[str, object]:
-    try:
-        fields = from_json(message)
-    except ValueError as error:
-        raise StokerError(
-            400, "invalid_json", f"The message is not valid JSON: {error}."
-        ) from error
+    fields = parse_json(message.encode() if isinstance(message, str) else message, "message")
     if not isinstance(fields, dict):
         raise invalid("A message must be a JSON object.")
     return fields

@@ -65,9 +65,6 @@ def explain(failure: ValidationError) -> StokerError:
     problem = failure.errors(include_url=False, include_input=False)[0]
     field = ".".join(map(str, problem["loc"]))[:200]
     match problem["type"]:
-        case "json_invalid":
-            message = f"The body is not valid JSON: {problem['ctx']['error']}."
-            return StokerError(400, "invalid_json", message)
         case "missing" if field == "input":
             example = '{"input": {"messages": [...]}}'
             return invalid(f"`input` is required. It holds the request, as in {example}.", field)
@@ -82,5 +79,7 @@ def explain(failure: ValidationError) -> StokerError:
             return invalid(f"Unknown field `{field}`. {hint}", field)
         case _ if not field:
             return invalid("The body must be a JSON object.")
+        case "dict_type" | "model_type":
+            return invalid(f"`{field}` must be a JSON object.", field)
         case _:
             return invalid(f"`{field}`: {problem['msg'].removeprefix('Value error, ')}.", field)
