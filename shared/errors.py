@@ -47,6 +47,15 @@ class OutOfMemoryError(UnavailableError):
         super().__init__(message, "redis_full")
 
 
+class StoreError(StokerError):
+    """Redis rejected a command or a script failed. Sending the same call again will not help."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            500, "internal_error", f"Redis rejected one of Stoker's commands: {cause}."
+        )
+
+
 class FatalError(Exception):
     """Stops a command. Its message is the one line that the user sees."""
 

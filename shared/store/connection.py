@@ -1,14 +1,22 @@
 """The way to Redis: a bounded pool, scripts, and its failures in Stoker's words."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from arq import ArqRedis
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import (
+    ClusterError,
+    DataError,
+    NoPermissionError,
+    NoScriptError,
+    RedisError,
+    ResponseError,
+)
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from shared.errors import OutOfMemoryError, UnavailableError
+from shared.errors import OutOfMemoryError, StoreError, UnavailableError
 from shared.logs import without_secrets
 from shared.store import keys
 from shared.store.pool import open_pool
@@ -25,6 +33,16 @@ LARGE_BODY = 32 * 1024
 UNCLAIMED_BODY_SECONDS = 60
 # The most jobs that one script ends or erases, so that it holds Redis for a few milliseconds.
 SWEEP_SIZE = 200
+
+# Replies that describe the server's state and not the command, so that the same command can
+# succeed later. Redis 6.2 wraps an error from a script in text of its own, and redis-py strips the
+# codes that it knows, so the text is searched.
+_SERVER_STATE = re.compile(
+    r"\b(BUSY|LOADING|MISCONF|NOREPLICAS|MASTERDOWN|TRYAGAIN|CLUSTERDOWN|UNKILLABLE|NOPERM)\b"
+    "|read only replica|Link with MASTER is down|No matching script|Script killed"
+    "|cluster is down|non local key|has no permissions|ACL failure|user executing the script",
+    re.IGNORECASE,
+)
 
 
 class Connection:
@@ -76,7 +94,7 @@ class Connection:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
-        """Turn whatever goes wrong with Redis into an `UnavailableError`."""
+        """Raise `UnavailableError` for an outage, and `StoreError` for any other Redis error."""
         try:
             yield
         except (RedisError, OSError) as error:
@@ -85,6 +103,8 @@ class Connection:
                 raise OutOfMemoryError from error
             if cause.startswith("NEWER_FORMAT"):
                 raise self._newer_format() from error
+            if isinstance(error, ResponseError | DataError) and not _is_outage(error):
+                raise StoreError(cause) from error
             if is_replica := "read only replica" in cause:
                 cause = "it is a replica, and not the master"
             if is_replica or isinstance(error, RedisTimeoutError):
@@ -109,3 +129,8 @@ class Connection:
             "the one that this Stoker reads. Upgrade Stoker."
         )
         return UnavailableError(message, "newer_format")
+
+
+def _is_outage(error: RedisError) -> bool:
+    by_type = isinstance(error, NoPermissionError | NoScriptError | ClusterError)
+    return by_type or bool(_SERVER_STATE.search(str(error)))
