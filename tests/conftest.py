@@ -34,6 +34,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest.register_assert_rewrite("tests.released.opening")
+
 gc.set_threshold(10_000)
 
 # A shell has its background jobs ignore Ctrl-C, and the commands under test would inherit that.

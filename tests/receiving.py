@@ -18,6 +18,7 @@ class Receiver:
         self.is_awake.set()
         (app := web.Application()).router.add_route("*", "/{path}", self._receive)
         self.url = str((await stack.enter_async_context(TestServer(app))).make_url("/hook"))
+        self.address = self.url.split("/")[2]
         stack.callback(self.is_awake.set)
         return self
 
