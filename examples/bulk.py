@@ -12,10 +12,11 @@ from pathlib import Path
 from openai import OpenAI
 
 STOKER_URL = os.environ.get("STOKER_URL", "http://127.0.0.1:8080")
+API_KEY = os.environ.get("STOKER_API_KEY") or "unused"
 
 
 def main(prompts: list[str]) -> None:
-    client = OpenAI(base_url=f"{STOKER_URL}/v1", api_key="unused")
+    client = OpenAI(base_url=f"{STOKER_URL}/v1", api_key=API_KEY)
     model = client.models.list().data[0].id
 
     def line(number: int) -> str:
@@ -48,4 +49,4 @@ def main(prompts: list[str]) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    main([line for line in Path(sys.argv[1]).read_text("utf-8-sig").splitlines() if line.strip()])
+    main([line for line in Path(sys.argv[1]).read_text("utf-8-sig").split("\n") if line.strip()])

@@ -50,9 +50,23 @@ class Endpoint(StrEnum):
     RERANK = "/v1/rerank"
     SCORE = "/v1/score"
 
+    @classmethod
+    def at(cls, path: object) -> "Endpoint | None":
+        """The endpoint with this path. Azure's batch files leave `/v1` out, so it is optional."""
+        if not isinstance(path, str):
+            return None
+        return _ENDPOINTS.get("/v1/" + path.strip().strip("/").removeprefix("v1/"))
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Endpoint | None":
+        return cls.at(value)
+
     @property
     def has_choices(self) -> bool:
         return self in (Endpoint.CHAT, Endpoint.COMPLETIONS)
+
+
+_ENDPOINTS = {endpoint.value: endpoint for endpoint in Endpoint}
 
 
 def _fits_the_record(metadata: Json) -> Json:

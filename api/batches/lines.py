@@ -1,12 +1,15 @@
 """Reads one line of a batch's input: OpenAI's kind, or a bare request."""
 
 import codecs
+import json
 import re
 from dataclasses import dataclass
 
 from pydantic_core import from_json
 
 from api import inputs
+from api.batches.characters import HALF_CHARACTER, has_surrogates, model_input, without_surrogates
+from api.json_limits import check_json_size
 from shared.errors import StokerError, invalid
 from shared.jobs import Endpoint, Json
 from shared.store.windows import CustomId, Work
@@ -15,7 +18,10 @@ MAX_CUSTOM_ID = 512
 # OpenAI's limit for one request. Embeddings hold an engine only for a moment.
 MAX_EMBEDDINGS = 2_048
 
-_ENDPOINTS = {endpoint.value: endpoint for endpoint in Endpoint}
+# vLLM's offline API and OpenAI's client nest options under these. vLLM's server ignores both.
+OPTION_GROUPS = ("sampling_params", "extra_body")
+
+_CUSTOM_ID = re.compile(rb'"custom_id"\s{0,9}:\s{0,9}("(?:[^"\\]|\\.){0,4096}+"|-?\d{1,19})')
 _ENVELOPE = ("custom_id", "method", "url")
 # Results come whole, whatever a line that was copied from a chat app says.
 _STREAMING = ("stream", "stream_options")
@@ -51,33 +57,83 @@ def read_line(raw: bytes, only_endpoint: Endpoint | None = None) -> Line | BadLi
     # Files that were joined have a byte order mark at the start of each.
     if not (raw := raw.removeprefix(codecs.BOM_UTF8).strip()):
         return None
+    try:
+        check_json_size(raw)
+    except StokerError as refusal:
+        return BadLine(_unparsed_custom_id(raw), refusal)
     custom_id = None
     try:
-        fields = _decode(raw)
-        custom_id = _custom_id(fields)
+        fields, original = _parse(raw)
+        custom_id = _custom_id(original or fields)
+        if original:
+            _refuse_damaged_input(_body(original), raw)
         body = _body(fields)
         return Line(custom_id, _endpoint(fields, body, only_endpoint), body.get("model"), body)
     except StokerError as refusal:
         return BadLine(custom_id, refusal)
 
 
-def _decode(raw: bytes) -> Json:
+def with_flat_options(body: Json) -> Json:
+    """Move the options in `sampling_params` and `extra_body` to the top, where vLLM reads them."""
+    if not any(group in body for group in OPTION_GROUPS):
+        return body
+    flat = {name: value for name, value in body.items() if name not in OPTION_GROUPS}
+    for group in OPTION_GROUPS:
+        if not isinstance(options := body.get(group), dict | None):
+            raise invalid(f"`{group}` must be a JSON object.", group)
+        for name, value in (options or {}).items():
+            if flat.get(name) is None:
+                flat[name] = value
+            elif value not in (None, flat[name]):
+                raise invalid(f"{name[:80]!r} has another value in `{group}`. Keep one.", group)
+    return flat
+
+
+def _parse(raw: bytes) -> tuple[Json, Json | None]:
+    """The line's fields. If characters had to be replaced, also the fields as they were."""
+    original = None
     try:
         fields = from_json(raw)
     except ValueError as error:
-        cause = re.sub(r"at line \d+ column", "at column", str(error))
-        if "unicode code point" in cause:
-            cause += "; save the file as UTF-8"
-        raise StokerError(400, "invalid_json", f"The line is not valid JSON: {cause}.") from None
+        try:  # Unlike the fast parser, this one lets lone surrogates through.
+            original = json.loads(raw.decode(errors="surrogateescape"))
+            fields = without_surrogates(original)
+        except (ValueError, RecursionError):
+            cause = re.sub(r"at line \d+ column", "at column", str(error))
+            raise _invalid_json(f"The line is not valid JSON: {cause}.") from None
     if not isinstance(fields, dict):
         raise invalid("The line must be a JSON object, with one request on each line.")
-    return fields
+    return fields, original
+
+
+def _refuse_damaged_input(body: Json, raw: bytes) -> None:
+    for name, value in model_input(body).items():
+        if not has_surrogates(value):
+            continue
+        if has_surrogates(raw.decode(errors="surrogateescape")):
+            raise _invalid_json(f"`{name}` is not UTF-8 text. Save the file as UTF-8.", name)
+        raise _invalid_json(f"`{name}` {HALF_CHARACTER}", name)
+
+
+def _invalid_json(message: str, param: str | None = None) -> StokerError:
+    return StokerError(400, "invalid_json", message, param)
+
+
+def _unparsed_custom_id(raw: bytes) -> CustomId:
+    """The id of a line that is too large to parse."""
+    found = _CUSTOM_ID.search(raw)
+    try:
+        return _custom_id({"custom_id": from_json(found[1])}) if found else None
+    except (ValueError, StokerError):
+        return None
 
 
 def _custom_id(fields: Json) -> CustomId:
     match fields.get("custom_id"):
         case None:
             return None
+        case str(text) if has_surrogates(text):
+            raise _invalid_json("`custom_id` is not UTF-8 text, or holds half of a character.")
         case str(text) if len(text) <= MAX_CUSTOM_ID:
             return text
         case int(number) if abs(number) < 2**63:
@@ -92,6 +148,7 @@ def _body(fields: Json) -> Json:
         body = {field: value for field, value in fields.items() if field not in _ENVELOPE}
     elif not isinstance(body := fields["body"], dict):
         raise invalid("`body` must be a JSON object.", "body")
+    body = with_flat_options(body)
     if not isinstance(body.get("model"), str | None):
         raise invalid("`model` must be a string.", "model")
     return body
@@ -102,7 +159,7 @@ def _endpoint(fields: Json, body: Json, only: Endpoint | None) -> Endpoint:
         if endpoint := only or inputs.inferred_endpoint(body):
             return endpoint
         raise invalid("The line needs `messages`, `prompt` or `input`, or else `url` and `body`.")
-    if not (endpoint := _ENDPOINTS.get(str(url))):
+    if not (endpoint := Endpoint.at(url)):
         raise invalid(f"`url` must be one of {', '.join(Endpoint)}.", "url")
     if only and endpoint is not only:
         raise invalid(f"`url` is {endpoint}, but the batch's `endpoint` is {only}.", "url")

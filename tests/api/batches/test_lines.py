@@ -2,8 +2,12 @@ import json
 
 import pytest
 
+from api.batches import lines
 from api.batches.lines import BadLine, read_line
+from api.json_limits import MAX_VALUES
 from shared.jobs import Endpoint
+from tests import batching
+from tests.driving import chat
 
 
 @pytest.mark.parametrize(
@@ -19,6 +23,11 @@ from shared.jobs import Endpoint
         ({"body": "text"}, "`body`"),
         ({"model": 4, "prompt": "a"}, "`model`"),
         ({"url": "/v1/images", "body": {}}, "/v1/chat/completions"),
+        ({"custom_id": "\ud83d", "prompt": "a"}, "`custom_id`"),
+        ({"prompt": "a", "sampling_params": [1]}, "`sampling_params`"),
+        ({"prompt": "a", "seed": 1, "extra_body": {"seed": 2}}, "'seed'"),
+        ({"prompt": "a", "\ud83d": 1, "extra_body": {"\ud83d": 2}}, "another value"),
+        (b'"\\ud83d"', "JSON object"),
         ({"question": "a"}, "`messages`"),
     ],
 )
@@ -37,3 +46,41 @@ def test_a_request_keeps_its_key_order_and_loses_only_its_envelope():
     line = read_line(b'{"z": [], "custom_id": "a", "prompt": "?", "a": 18446744073709551617}')
     body = line.as_work("m").request.body
     assert body == b'{"z":[],"prompt":"?","a":18446744073709551617,"model":"m"}'
+
+
+@pytest.mark.parametrize("group", ["sampling_params", "extra_body"])
+def test_nested_options_are_moved_to_where_vllm_reads_them(group):
+    line = read_line(json.dumps({"prompt": "a", "n": None, group: {"n": 2, "seed": 1}}).encode())
+    assert line.body == {"prompt": "a", "n": 2, "seed": 1}
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"), [(rb"\ud83d", "half of a"), (rb"\udc96", "half of a"), (b"\xe9", "UTF-8")]
+)
+def test_a_broken_character_fails_a_line_only_in_its_prompt_and_the_id_is_kept(damage, words):
+    bad = read_line(b'{"custom_id": "a", "body": {"prompt": "day %b"}}' % damage)
+    assert (bad.custom_id, bad.refusal.error.param) == ("a", "prompt")
+    assert words in bad.refusal.error.message
+    for raw in (b'{"note": "%b", "body": {"prompt": "a"}}', b'{"note": "%b", "prompt": "a"}'):
+        assert json.loads(read_line(raw % damage).as_work("m").request.body)["prompt"] == "a"
+
+
+def test_a_line_with_too_many_values_fails_unparsed_and_keeps_its_id(monkeypatch):
+    parsed, parse = [], lines.from_json
+    monkeypatch.setattr(lines, "from_json", lambda raw: parsed.append(raw) or parse(raw))
+    bad = read_line(b'{"prompt": [%b1], "custom_id": "a\\"b"}' % (b"[[1]]," * MAX_VALUES))
+    assert (bad.custom_id, parsed) == ('a"b', [b'"a\\"b"'])
+    assert "JSON values" in bad.refusal.error.message
+
+
+async def test_lines_and_batches_may_name_their_endpoint_without_v1(fleet):
+    urls = ["/chat/completions", "v1/chat/completions", "chat/completions/"]
+    requests = [{"url": url, "body": chat(max_tokens=2)} for url in urls]
+    file = (await batching.upload(fleet, batching.jsonl(requests))).json()
+    asked = {"input_file_id": file["id"], "endpoint": urls[0]}
+    for batch in (
+        (await fleet.post("/v1/batches", json=asked)).json(),
+        await batching.start(fleet, requests, endpoint=urls[1]),
+    ):
+        assert batch["endpoint"] == Endpoint.CHAT
+        assert batching.codes(await batching.results(fleet, batch)) == dict.fromkeys([1, 2, 3])
