@@ -84,7 +84,9 @@ class Speed(BaseModel):
 class WorkerStatus(BaseModel):
     id: str
     models: list[str]
-    state: WorkerState = Field(description="`waiting` means that its engine is loading or down.")
+    state: WorkerState = Field(
+        description="`waiting` means that its engine is loading, down, asleep or failing."
+    )
     running: int = Field(description="Sequences that it has in its engine.")
     limit: int = Field(description="Sequences that it would send, as it sees the engine now.")
     ceiling: int | None = Field(

@@ -34,6 +34,7 @@ class HandedBack:
 
     reason: str
     was_turned_away: bool = False  # by an engine that is up, which may never have room for it
+    status: int | None = None  # with which the engine turned it away
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,15 +3,20 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
-from shared.errors import JobError
-from shared.jobs import Priority, Request
+from shared.errors import JobError, StoreError
+from shared.jobs import Endpoint, Json, Priority, Request
 from shared.outcomes import Answered, Crashed, Failed, Faulted, HandedBack, Outcome
 from shared.store.claims import Claim
+from worker import blame
+from worker.engine import faults
+from worker.engine.breaker import CircuitBreaker, Health
 from worker.engine.client import Engine, OnChoices
 from worker.engine.monitor import Monitor
+from worker.engine.probes import Route
 from worker.publisher import OPENING_CHUNKS, Publisher, Stream
 from worker.quarantine import GROUPED
 from worker.resume import Resumer
@@ -27,6 +32,7 @@ class Means:
 
     engine: Engine
     monitor: Monitor
+    breaker: CircuitBreaker
     publisher: Publisher
     resumer: Resumer
 
@@ -39,7 +45,9 @@ class Attempt:
         self.aborted = False
         self._means = means
         self._task: asyncio.Task[object] | None = None
+        self._deadline: asyncio.Timeout | None = None
         self._began_at = time.monotonic()
+        self.heard_at = self._began_at  # when the request was sent, or last got a chunk
 
     @property
     def seconds(self) -> float:
@@ -50,10 +58,13 @@ class Attempt:
         if self.aborted:
             return _ABORTED
         self._task = asyncio.current_task()
-        publish = partial(self._means.publisher.publish, self.stream)
         try:
-            async with asyncio.timeout(self.claim.timeout):
-                return await self._means.resumer.answer(self.claim, request, self._ask, publish)
+            async with asyncio.timeout(self.claim.timeout) as self._deadline:
+                resumer = self._means.resumer
+                return await resumer.answer(self.claim, request, self._ask, self._publish)
+        except StoreError as error:
+            log.error("%s: %s", self.claim.job_id, error)
+            return Failed(error.error)
         except TimeoutError:
             message = f"The job ran for longer than its `timeout` of {self.claim.timeout:g} s."
             return Failed(JobError.of(504, "timeout", message))
@@ -72,9 +83,9 @@ class Attempt:
             self._task.cancel()
 
     def give_up(self) -> None:
-        """The engine hangs. An answer that is already whole is kept."""
+        """The engine hangs, is gone or is asleep. An answer that is already whole is kept."""
         if self._task and not self.aborted:
-            self.outcome = self._crashed()
+            self.outcome = self._without_engine()
             self.abort()
 
     def report(self, outcome: Outcome | None) -> None:
@@ -99,18 +110,67 @@ class Attempt:
             case HandedBack(reason):
                 log.debug("%s goes back to the queue: %s.", job_id, reason)
 
-    async def _ask(self, request: Request, publish: OnChoices) -> Outcome:
-        """A failure is the job's own only if the engine is still there, and has the model."""
-        outcome = await self._means.engine.answer(request, publish)
-        is_unknown = isinstance(outcome, Failed) and outcome.error.status == 404
-        # vLLM 0.7 tells a stream of its own death with a 400.
-        may_be_a_death = isinstance(outcome, Faulted | Failed if request.stream else Faulted)
-        if not (is_unknown or may_be_a_death):
-            return outcome
-        monitor = self._means.monitor
-        if await monitor.is_still_up() and self.claim.model in monitor.models:
-            return outcome
-        return HandedBack("the engine has changed its model") if is_unknown else self._crashed()
+    def _publish(self, choices: list[Json], envelope: Json, usage: Json | None) -> None:
+        self.heard_at = time.monotonic()
+        self._means.publisher.publish(self.stream, choices, envelope, usage)
 
-    def _crashed(self) -> Crashed:
+    async def _ask(self, request: Request, publish: OnChoices) -> Outcome:
+        """Send a request. The engine's own failures come back as `HandedBack` or `Crashed`."""
+        chunks = self.stream.chunks
+        outcome = await self._ask_once(request, publish)
+        if blame.needs_confirming(outcome) and self.stream.chunks == chunks:
+            return await self._ask_once(request, publish)
+        return outcome
+
+    async def _ask_once(self, request: Request, publish: OnChoices) -> Outcome:
+        monitor, route = self._means.monitor, Route(request.endpoint, request.stream)
+        load, sent_at = monitor.load, time.monotonic()
+        self.heard_at = sent_at
+        outcome = await self._means.engine.answer(request, publish)
+        if isinstance(outcome, Answered):
+            # On this route vLLM reports an abort as `completed`, and only its metrics tell.
+            if load and route.endpoint is Endpoint.RESPONSES:
+                after = await monitor.fresh_load()
+                outcome = outcome if after and after.aborts == load.aborts else faults.ABORTED
+            self._means.breaker.note_success(route)
+        if not blame.needs_probe(outcome):
+            return outcome
+        with self._deadline_paused():
+            return await self._judge(outcome, route, sent_at)
+
+    async def _judge(self, failure: Outcome, route: Route, sent_at: float) -> Outcome:
+        """A failure is the job's own only if the engine is there, has the model and works."""
+        monitor = self._means.monitor
+        wait = blame.probe_wait(time.monotonic() - self.heard_at)
+        is_unknown = isinstance(failure, Failed) and failure.error.status == 404
+        # vLLM 0.7 tells a stream of its own death with a 400.
+        may_be_a_death = not is_unknown and isinstance(
+            failure, Faulted | Failed if route.stream else Faulted
+        )
+        if is_unknown or may_be_a_death:
+            await monitor.is_still_up()
+        health = Health.FAILING
+        if self._has_engine():
+            health = await self._means.breaker.check(route, sent_at, wait)
+        if self._has_engine():
+            return blame.judge(failure, health)
+        return self._without_engine() if may_be_a_death else HandedBack("its engine is not there")
+
+    def _has_engine(self) -> bool:
+        monitor = self._means.monitor
+        return monitor.is_up and not monitor.is_asleep and self.claim.model in monitor.models
+
+    def _without_engine(self) -> Crashed | HandedBack:
+        if self._means.monitor.is_asleep:
+            return HandedBack("the engine is asleep")
         return Crashed(was_streaming=self.stream.chunks > OPENING_CHUNKS)
+
+    @contextmanager
+    def _deadline_paused(self) -> Iterator[None]:
+        """Waiting for a probe does not count towards the job's `timeout`."""
+        assert self._deadline
+        clock = asyncio.get_running_loop().time
+        left = (self._deadline.when() or 0) - clock()
+        self._deadline.reschedule(None)
+        yield
+        self._deadline.reschedule(clock() + left)

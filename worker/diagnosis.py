@@ -15,8 +15,6 @@ ROOMY_CACHE = 0.4
 SPARE_SLOTS = 0.7
 # Seconds. Longer than a step of any GPU, and than most steps of a CPU.
 STALL = 15.0
-# More than one bad job has attempts.
-MANY_FAULTS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +36,6 @@ class Signs:
     backlog: Backlog
     is_short_of_cpu: bool
     is_quarantining: bool
-    faults_in_a_row: int  # lately
 
 
 NEW = Diagnosis(Bottleneck.UNKNOWN, "The engine has only just come up.")
@@ -52,8 +49,8 @@ HUNG = Diagnosis(Bottleneck.ENGINE_DOWN, "The engine has stopped generating: res
 _REFUSING = Diagnosis(
     Bottleneck.ENGINE_DOWN, "The engine turns every job away for now: see vLLM's log."
 )
-_FAILING = Diagnosis(
-    Bottleneck.ENGINE_DOWN, "The engine is up, and fails every job: see vLLM's log, or restart it."
+ASLEEP = Diagnosis(
+    Bottleneck.ENGINE_DOWN, "The engine is asleep, and gets no jobs: wake it with vLLM's /wake_up."
 )
 _CPU = Diagnosis(
     Bottleneck.CPU,
@@ -110,14 +107,20 @@ def engine_down(cause: str) -> Diagnosis:
     return Diagnosis(Bottleneck.ENGINE_DOWN, sentence)
 
 
+def engine_failing(cause: str) -> Diagnosis:
+    sentence = (
+        f"The engine is up, and fails every job and even a tiny test request. {cause} It gets no "
+        "jobs until it works again: see the log of vLLM, and of any proxy in front of it."
+    )
+    return Diagnosis(Bottleneck.ENGINE_DOWN, sentence)
+
+
 def diagnose(signs: Signs) -> Diagnosis:
     load, is_queued = signs.load, signs.backlog is Backlog.QUEUED
     if signs.backlog is Backlog.REDIS_FULL:
         return _REDIS_FULL
     if signs.hold is Hold.TURNED_AWAY and is_queued and not signs.in_flight:
         return _REFUSING
-    if signs.faults_in_a_row >= MANY_FAULTS:
-        return _FAILING
     if load and signs.still_for > STALL:
         return _STALLED
     if load and load.waiting:

@@ -17,8 +17,6 @@ from worker.trend import Trend
 INTERVAL = 1.0
 # The diagnosis is the commonest of this many.
 OPINIONS = 5
-# Seconds for which an engine that has failed its last jobs is held to be failing.
-FAULT_MEMORY = 300.0
 # A worker is short of CPU if it uses this share of a core, which is all that Python can. Or if
 # timers of this length take twice as long, as they do when it must share its core.
 BUSY = 0.85
@@ -42,8 +40,12 @@ class Examiner:
             return diagnosis.STOPPING
         if self._monitor.is_hung:
             return diagnosis.HUNG
-        if not self._monitor.ready:
+        if not self._monitor.is_up:
             return diagnosis.engine_down(self._monitor.cause)
+        if self._monitor.is_asleep:
+            return diagnosis.ASLEEP
+        if self._monitor.failure:
+            return diagnosis.engine_failing(self._monitor.failure)
         votes = Counter(each.bottleneck for each in self._opinions)
         return max(self._opinions, key=lambda each: votes[each.bottleneck], default=diagnosis.NEW)
 
@@ -62,7 +64,6 @@ class Examiner:
         now, load, in_flight = time.monotonic(), self._monitor.load, self._admission.in_flight
         if load:
             self._trend.observe(load, in_flight, now)
-        is_recent = now - self._runner.worked_at < FAULT_MEMORY
         return Signs(
             load=load,
             trend=self._trend,
@@ -73,7 +74,6 @@ class Examiner:
             backlog=backlog,
             is_short_of_cpu=is_short_of_cpu,
             is_quarantining=self._runner.is_quarantining,
-            faults_in_a_row=self._runner.faults_in_a_row if is_recent else 0,
         )
 
 

@@ -11,6 +11,7 @@ from shared.settings import WorkerSettings
 from shared.store import Store, fitness, risks
 from worker.admission import Admission
 from worker.attempt import Means
+from worker.engine.breaker import CircuitBreaker
 from worker.engine.client import Engine
 from worker.engine.monitor import Monitor
 from worker.examiner import Examiner
@@ -33,8 +34,9 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
     async with Store(settings.redis) as store, aclosing(engine):
         admission = Admission(settings.max_running, settings.reading_speed)
         monitor = Monitor(engine, admission)
+        breaker = CircuitBreaker(engine, monitor, settings.hang_timeout)
         publisher = Publisher(store.log)
-        means = Means(engine, monitor, publisher, Resumer(store.log, engine))
+        means = Means(engine, monitor, breaker, publisher, Resumer(store.log, engine))
         runner = Runner(worker_id, store, means, admission, settings.grace)
         watchdog = Watchdog(engine, monitor, runner, settings.hang_timeout)
         examiner = Examiner(store.fleet, runner, monitor, admission)
@@ -60,6 +62,7 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
                         store.channels.run(),
                         risks.watch(store.connection),
                         monitor.run(on_look),
+                        breaker.run(on_look),
                         publisher.run(),
                         heartbeat.run(reachable),
                         watchdog.run(),

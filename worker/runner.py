@@ -19,7 +19,7 @@ import arq
 
 from shared.errors import JobError, UnavailableError
 from shared.jobs import MAX_SECONDS, Priority, Request
-from shared.outcomes import Answered, Failed, Faulted, HandedBack, Outcome
+from shared.outcomes import Answered, Failed, HandedBack, Outcome
 from shared.store import Store, keys, records
 from shared.store.claims import MAX_CLAIM, Claim
 from shared.waiting import RETRY_DELAY, despite_outages, nudge_or
@@ -37,9 +37,8 @@ HEALTH_INTERVAL = 5
 OUT_OF_REACH = 100 * MAX_SECONDS
 
 _UNREADABLE = Failed(JobError.of(500, "request_lost", "Its request is gone from Redis."))
-_RAISED = Faulted(
-    JobError.of(500, "internal_error", "The worker failed on it. See its log."), "See above."
-)
+# Not `Faulted`, which would be retried and counted as the engine's error.
+_RAISED = Failed(JobError.of(500, "internal_error", "The worker failed on it. See its log."))
 
 
 class Runner(arq.Worker):
@@ -61,7 +60,6 @@ class Runner(arq.Worker):
         self.id = worker_id
         self.attempts: dict[str, Attempt] = {}
         self.speedometer = Speedometer()
-        self.faults_in_a_row = 0
         self.worked_at = -math.inf  # when a job last left it
         self._store = store
         self._means = means
@@ -205,7 +203,4 @@ class Runner(arq.Worker):
         accepted = await despite_outages(finish)
         attempt.report(outcome if accepted else None)
         if isinstance(outcome, Answered):
-            self.faults_in_a_row = 0
             self.speedometer.note_answer(claim.model, attempt.seconds, outcome.tokens[1])
-        elif isinstance(outcome, Faulted):
-            self.faults_in_a_row += 1

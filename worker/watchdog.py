@@ -2,6 +2,7 @@
 
 A hung vLLM keeps /health at 200. A healthy one's counters stand still too, in a long prefill or
 while it fetches an image, but its KV use moves with every step, or it answers a tiny request.
+The jobs of an engine that has closed its port, or gone to sleep, are taken away too.
 """
 
 import asyncio
@@ -9,19 +10,20 @@ import logging
 import time
 from contextlib import suppress
 
-import orjson
-
-from shared.jobs import Endpoint, Request
-from shared.outcomes import Answered, Failed, Outcome
+from shared.outcomes import Answered, Failed
 from worker.engine.client import LOOK_TIMEOUT, Engine
 from worker.engine.load import Load
 from worker.engine.monitor import Monitor
+from worker.engine.probes import probe_basic_routes
 from worker.quarantine import GROUPED
 from worker.runner import Runner
 
 log = logging.getLogger(__name__)
 
 INTERVAL = 0.25
+# Seconds that a job may go without a token once its engine is gone. The monitor notices within
+# three, so the job moves within seven.
+GONE_GRACE = 3.0
 
 
 class Watchdog:
@@ -47,6 +49,14 @@ class Watchdog:
 
     async def _watch(self) -> None:
         await asyncio.sleep(INTERVAL)
+        if self._monitor.is_asleep:
+            for attempt in self._runner.attempts.values():
+                attempt.give_up()
+        # After SIGTERM, vLLM can close its port and leave the connections of its jobs open.
+        if gone_at := self._monitor.gone_at:
+            for attempt in self._runner.attempts.values():
+                if time.monotonic() - max(gone_at, attempt.heard_at) >= GONE_GRACE:
+                    attempt.give_up()
         if self._monitor.is_silent and self._still_for() >= LOOK_TIMEOUT:
             # A suspect may itself keep vLLM's server busy for this long, so it gets all the time.
             for attempt in self._runner.attempts.values():
@@ -71,23 +81,17 @@ class Watchdog:
         self._monitor.is_hung = True
         for attempt in self._runner.attempts.values():
             attempt.give_up()
-        while not isinstance(await self._probe(), Answered | Failed):  # noqa: ASYNC110
+        while not await self._probe():  # noqa: ASYNC110
             await asyncio.sleep(INTERVAL)
         self._monitor.is_hung, self._alive_at = False, time.monotonic()
         log.info("The engine answers again.")
 
-    async def _probe(self) -> Outcome | None:
-        """Ask for one token, one embedding or one score."""
-        for endpoint, body in (
-            (Endpoint.COMPLETIONS, {"prompt": "?", "max_tokens": 1}),
-            (Endpoint.EMBEDDINGS, {"input": "?"}),
-            (Endpoint.RERANK, {"query": "?", "documents": ["?"]}),
-        ):
-            named = orjson.dumps(body | {"model": self._monitor.models[0]})
-            outcome = None
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._patience):
-                    outcome = await self._engine.answer(Request(endpoint, False, named))
-            if not isinstance(outcome, Failed):
-                break
-        return outcome
+    async def _probe(self) -> bool:
+        """Whether the engine answers a tiny request. If it refuses them all, it is not hung either,
+        and the circuit breaker takes over at the next job."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._patience):
+                outcomes = await probe_basic_routes(self._engine, self._monitor.base_model)
+            is_answered = any(isinstance(each, Answered) for each in outcomes)
+            return is_answered or all(isinstance(each, Failed) for each in outcomes)
+        return False

@@ -3,7 +3,7 @@
 from bench.simulator.scheduler import Stats
 
 
-def metrics_page(model: str, stats: Stats) -> str:
+def metrics_page(model: str, stats: Stats, *, is_asleep: bool) -> str:
     labels = f'engine="0",model_name="{model}"'
     series = {
         "num_requests_running": stats.running,
@@ -15,4 +15,6 @@ def metrics_page(model: str, stats: Stats) -> str:
     }
     lines = [f"vllm:{name}{{{labels}}} {float(value)}" for name, value in series.items()]
     by_reason = f'vllm:num_requests_waiting_by_reason{{{labels},reason="capacity"}}'
-    return "\n".join([*lines, f"{by_reason} {float(stats.waiting)}", ""])
+    awake = f'vllm:engine_sleep_state{{{labels},sleep_state="awake"}}'
+    lines += (f"{by_reason} {float(stats.waiting)}", f"{awake} {float(not is_asleep)}")
+    return "\n".join([*lines, ""])

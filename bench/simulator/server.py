@@ -18,6 +18,7 @@ from bench.simulator.metrics import metrics_page
 from bench.simulator.scheduler import Scheduler, Sequence, Shape
 from bench.simulator.wire import Exchange, RefusedError
 from shared.jobs import Endpoint, Json
+from worker.engine.probes import PROBE_USER
 
 MODEL = "simulated"
 MAX_MODEL_LEN = 1_000_000
@@ -34,11 +35,14 @@ class Simulator:
         self.scheduler = Scheduler(shape)
         self.faults = Faults()
         self.key: str | None = None  # as with --api-key
-        self.received: deque[bytes] = deque(maxlen=1_000)
+        self.received: deque[bytes] = deque(maxlen=1_000)  # without the probes
+        self.probes = 0
         self.crashes = 0
         self._open: set[asyncio.Transport] = set()
         self._followers: dict[Sequence, tuple[asyncio.Queue[Token], int, bool]] = {}
         self._arrival = asyncio.Event()
+        self._site: web.TCPSite | None = None
+        self._is_closing = False
 
     @asynccontextmanager
     async def serving(self, port: int) -> AsyncIterator[str]:
@@ -58,13 +62,21 @@ class Simulator:
             shutdown_timeout=0.01,
         )
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", port, backlog=8_192).start()
+        self._is_closing = False
+        self._site = web.TCPSite(runner, "127.0.0.1", port, backlog=8_192)
+        await self._site.start()
         stepping = asyncio.create_task(self._step())
         try:
             yield f"http://127.0.0.1:{port}"
         finally:
             stepping.cancel()
             await runner.cleanup()
+
+    async def close_port(self) -> None:
+        """Take no more requests, and leave those under way open, as vLLM can after SIGTERM."""
+        assert self._site
+        self._is_closing = True
+        await self._site.stop()
 
     async def _step(self) -> None:
         while True:
@@ -75,7 +87,8 @@ class Simulator:
                 # A GPU does not wait for the web server, so a step that ends late is made up for.
                 clock = max(clock, time.monotonic() - 0.05) + self.scheduler.begin_step()
                 await asyncio.sleep(max(0, clock - time.monotonic()))
-                while self.faults.hung:  # noqa: ASYNC110  # It is a plain field that anyone may set.
+                # These are plain fields that anyone may set.
+                while self.faults.hung or self.faults.asleep:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
                 for sequence in self.scheduler.end_step():
                     tokens, index, every_token = self._followers[sequence]
@@ -105,13 +118,19 @@ class Simulator:
 
     async def _answer(self, request: web.Request) -> web.StreamResponse:
         body = await request.read()
-        self.received.append(body)
-        fault = self.faults.next_fault()
+        fields = orjson.loads(body)
+        if is_probe := fields.get("user") == PROBE_USER:
+            self.probes += 1
+        else:
+            self.received.append(body)
+        fault = self.faults.next_fault(is_probe=is_probe)
+        if fault and fault.kind == "garbage":
+            return _garbage(fault, streamed=bool(fields.get("stream")))
         if fault and fault.kind == "drop":
             return _cut(request)
         if fault and fault.kind == "status":
             raise _simulated(fault)
-        exchange = Exchange(Endpoint(request.path), orjson.loads(body), self.models, MAX_MODEL_LEN)
+        exchange = Exchange(Endpoint(request.path), fields, self.models, MAX_MODEL_LEN)
         if len(self._followers) + len(exchange.prompts) > (self.faults.most_queued or math.inf):
             raise RefusedError(503, "The engine is busy.")
         reply = self._stream if exchange.stream else self._whole
@@ -139,6 +158,8 @@ class Simulator:
         async with aclosing(self._generate(exchange, every_token=False)) as endings:
             async for _ in endings:
                 pass
+        if fault and fault.kind == "abort" and not exchange.length:  # It has no finish reason.
+            raise _simulated(fault)
         if not fault or fault.kind in ("abort", "fragment"):
             return _json(exchange.whole("abort" if fault and fault.kind == "abort" else None))
         if fault.kind == "error":
@@ -184,6 +205,8 @@ class Simulator:
 
     @web.middleware
     async def _refusals(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if self._is_closing:  # It came on a connection that was idle.
+            return _cut(request)
         try:
             if self.faults.loading and request.path != "/faults":
                 raise RefusedError(503, "The model is loading.")
@@ -202,7 +225,7 @@ class Simulator:
         return web.Response()
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        page = metrics_page(self.models[0], self.scheduler.stats)
+        page = metrics_page(self.models[0], self.scheduler.stats, is_asleep=self.faults.asleep)
         return web.Response(text="" if self.faults.no_load_metrics else page)
 
     async def _models(self, _: web.Request) -> web.Response:
@@ -219,6 +242,13 @@ class Simulator:
 
 def _json(body: Json, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+def _garbage(fault: Fault, *, streamed: bool) -> web.Response:
+    if not streamed:
+        return web.Response(text=fault.body, content_type="application/json")
+    events = f"data: {fault.body}\n\ndata: [DONE]\n\n"
+    return web.Response(text=events, content_type="text/event-stream")
 
 
 def _simulated(fault: Fault) -> RefusedError:

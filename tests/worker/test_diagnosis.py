@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from bench.simulator.faults import Fault
 from bench.simulator.scheduler import Shape
 from bench.simulator.server import MODEL
 from shared.fleet import Backlog
@@ -60,14 +59,6 @@ async def test_an_engine_that_loads_or_hangs_is_down(stack, api, engine):
     await until_limited_by(api, "engine_down", "restart vLLM")
     engine.faults.hung = False
     assert await until_limited_by(api, "no_work")
-
-
-async def test_an_engine_that_fails_every_job_is_down_until_one_succeeds(fleet, engine):
-    engine.faults.requests = [Fault(kind="status", times=6)]
-    await asyncio.gather(fleet.run(chat()), fleet.run(chat()))
-    assert await until_limited_by(fleet, "engine_down", "fails every job")
-    await fleet.run(chat())
-    assert await until_limited_by(fleet, "no_work")
 
 
 async def test_a_worker_that_gets_too_little_of_a_core_is_short_of_cpu(fleet, worker):
@@ -132,7 +123,7 @@ def signs(*spells, **changes):
             trend.observe(load, batch + waiting, now)
     in_flight = load.running + load.waiting
     usual = Signs(
-        load, trend, now - trend.changed_at, in_flight, 108, None, Backlog.QUEUED, False, False, 0
+        load, trend, now - trend.changed_at, in_flight, 108, None, Backlog.QUEUED, False, False
     )
     return replace(usual, **changes)
 

@@ -43,7 +43,7 @@ async def test_what_the_engine_refuses_fails_at_once_with_its_message(fleet, eng
     assert (job["attempts"], job["error"]["message"]) == (1, "A simulated 400.")
 
 
-async def test_an_engine_that_always_fails_gets_three_attempts(fleet, engine):
+async def test_a_job_that_always_fails_on_a_working_engine_gets_three_attempts(fleet, engine):
     engine.faults.requests = [Fault(kind="status", times=99)]
     job = await fleet.run(chat())
     assert (job["status"], job["attempts"], len(engine.received)) == ("failed", 3, 3)

@@ -1,4 +1,4 @@
-"""Decides whose fault it is when an engine does not answer."""
+"""Turns an engine's errors into outcomes. worker/blame.py decides whose fault each one is."""
 
 import orjson
 
@@ -8,10 +8,16 @@ from shared.outcomes import Failed, Faulted, HandedBack
 
 # vLLM can quote a whole request in an error, and the error goes into the job's record.
 MAX_MESSAGE = 4_000
+# These are about the worker's credentials or the engine's load, and never about one job.
+_TURNED_AWAY = (401, 407, 429, 503)
 
 
 def fault(cause: str, status: int = 502, message: str | None = None) -> Faulted:
     return Faulted(JobError.of(status, "engine_error", message or cause), cause)
+
+
+ABORTED = fault("The engine aborted the request.")
+MALFORMED = fault("The engine's answer is not in OpenAI's format.")
 
 
 def refusal(endpoint: Endpoint, status: int, body: bytes) -> Failed | Faulted | HandedBack:
@@ -45,24 +51,10 @@ def reported_error(reply: Json, status: int | None = None) -> Failed | Faulted |
         status = code if isinstance(code, int) else 500
     said = error.get("message") or error.get("detail") or f"The engine answered {status}."
     message = str(said)[:MAX_MESSAGE]
-    if status == 503:
-        return HandedBack("the engine answered 503", was_turned_away=True)
+    if status in _TURNED_AWAY:
+        return HandedBack(f"the engine answered {status}", was_turned_away=True, status=status)
     if 400 <= status < 500:
         refused = JobError.of(status, "invalid_request", message)
         own = {field: str(error[field]) for field in ("type", "param") if error.get(field)}
         return Failed(refused.model_copy(update=own))
     return fault(f"The engine answered {status}.", status if 500 <= status < 600 else 502, message)
-
-
-def shortfall(endpoint: Endpoint, response: Json) -> Faulted | None:
-    """What is wrong with a response that came with 200. vLLM reports an abort that way."""
-    if endpoint is Endpoint.RESPONSES and response.get("status") in ("cancelled", "failed"):
-        return fault("The engine aborted the request.")
-    if not endpoint.has_choices:
-        return None
-    choices = response.get("choices") or []
-    if is_aborted(choices):
-        return fault("The engine aborted the request.")
-    if not choices or not all(choice.get("finish_reason") for choice in choices):
-        return fault("The engine ended its answer before it was finished.")
-    return None

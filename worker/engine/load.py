@@ -12,6 +12,8 @@ _SERIES = re.compile(
     rb"|prompt_tokens_total|generation_tokens_total|num_preemptions_total"
     rb"|prompt_tokens_cached_total|prefix_cache_hits_total)(?:\{.*\})? +([-+.\deE]+)"
 )
+_ABORTS = re.compile(rb'\nvllm:request_success_total\{.*finished_reason="abort".*\} +([-+.\deE]+)')
+_AWAKE = re.compile(rb'\nvllm:engine_sleep_state\{.*sleep_state="awake".*\} +([-+.\deE]+)')
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +28,16 @@ class Load:
     preemptions: float = 0
     # Of the prompt tokens. Older versions count them at other moments, which is no news.
     cached_tokens: float = field(default=0, compare=False)
+    # Requests that the engine itself has aborted. Those whose client hung up are not counted.
+    aborts: float = field(default=0, compare=False)
+    is_asleep: bool = field(default=False, compare=False)
 
 
 def read_load(page: bytes) -> Load | None:
     """None if the page has no load on it, as under --disable-log-stats. Absent is not zero."""
     series: dict[bytes, list[float]] = defaultdict(list)
-    for name, value in _SERIES.findall(b"\n" + page):
+    page = b"\n" + page
+    for name, value in _SERIES.findall(page):
         series[name].append(float(value))
     if not series[b"num_requests_running"] or not series[b"num_requests_waiting"]:
         return None
@@ -46,4 +52,6 @@ def read_load(page: bytes) -> Load | None:
         generation_tokens=sum(series[b"generation_tokens_total"]),
         preemptions=sum(series[b"num_preemptions_total"]),
         cached_tokens=sum(cached),
+        aborts=sum(map(float, _ABORTS.findall(page))),
+        is_asleep=0 in map(float, _AWAKE.findall(page)),
     )

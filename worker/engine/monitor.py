@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from shared.fleet import ModelCard
-from worker.engine.client import Engine, EngineDownError, EngineSilentError
+from worker.engine.client import Engine, EngineDownError, EngineGoneError, EngineSilentError
 from worker.engine.load import Load
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 MODELS_INTERVAL = 3.0
 DOWN_INTERVAL = 0.5
 TICK = 0.02
+# Seconds between the extra samples that `fresh_load` takes, each of which costs vLLM some 15 ms.
+FRESH_INTERVAL = 0.1
 
 
 class Observer(Protocol):
@@ -33,17 +35,34 @@ class Monitor:
         self.cause = "it has not answered yet"  # of its being down, while it is
         self.is_silent = False
         self.is_hung = False  # which no look can tell, so the watchdog says
+        self.failure: str | None = None  # how it fails every request, as the circuit breaker says
+        self.gone_at: float | None = None  # since when its port is closed, or it calls itself dead
         self._engine = engine
         self._observer = observer
         self._is_up = False
         self._looking = asyncio.Lock()
         self._looked_at = -math.inf
+        self._refreshing = asyncio.Lock()
+        self._refreshed_at = -math.inf
         self._last_news = ""
         self._warned_of_no_load = False
 
     @property
     def ready(self) -> bool:
-        return self._is_up and not self.is_hung
+        return self._is_up and not (self.is_hung or self.is_asleep or self.failure)
+
+    @property
+    def is_up(self) -> bool:
+        return self._is_up
+
+    @property
+    def is_asleep(self) -> bool:
+        return self.load is not None and self.load.is_asleep
+
+    @property
+    def base_model(self) -> str:
+        """The model to probe. One broken LoRA adapter must not take its engine out of service."""
+        return next((card for card in self.cards if not card.parent), self.cards[0]).id
 
     @property
     def models(self) -> list[str]:
@@ -75,6 +94,18 @@ class Monitor:
                 self._looked_at = began_at
         return self._is_up
 
+    async def fresh_load(self) -> Load | None:
+        """A sample that begins after this call, or None. Callers that ask together share one."""
+        asked_at = time.monotonic()
+        async with self._refreshing:
+            if self._refreshed_at <= asked_at:
+                await asyncio.sleep(max(0, self._refreshed_at + FRESH_INTERVAL - time.monotonic()))
+                began_at = time.monotonic()
+                with self._noting_down():
+                    await self._sample()
+                self._refreshed_at = began_at
+        return self.load
+
     @contextmanager
     def _noting_down(self) -> Iterator[None]:
         try:
@@ -82,6 +113,8 @@ class Monitor:
         except EngineDownError as error:
             self._is_up, self.load, self.cause = False, None, str(error)
             self.is_silent = isinstance(error, EngineSilentError)
+            is_gone = isinstance(error, EngineGoneError)
+            self.gone_at = (self.gone_at or time.monotonic()) if is_gone else None
             self._tell(f"Waiting for the engine at {self._engine.address}: {error}.")
 
     async def _look_at_models(self) -> None:
@@ -90,8 +123,11 @@ class Monitor:
             raise EngineDownError("it lists no model")
         if not self._is_up:
             await self._sample()
-        self._is_up, self.is_silent, self.cards = True, False, cards
-        self._tell(f"Feeding {', '.join(self.models)} at {self._engine.address}.")
+        self._is_up, self.is_silent, self.gone_at, self.cards = True, False, None, cards
+        if self.is_asleep:
+            self._tell(f"Waiting for the engine at {self._engine.address}: it is asleep.")
+        else:
+            self._tell(f"Feeding {', '.join(self.models)} at {self._engine.address}.")
 
     async def _sample(self) -> None:
         self.load = await self._engine.load()

@@ -5,12 +5,14 @@ class EventSplitter:
     """Works on bytes: a read may end inside a character, and U+2028 is no line break here."""
 
     def __init__(self) -> None:
+        self.buffered = 0  # bytes of the event that is still arriving
         self._unfinished_line: list[bytes] = []
         self._data: list[bytes] = []
 
     def feed(self, read: bytes) -> list[bytes]:
         """The data of every event that this read completes."""
         self._unfinished_line.append(read)
+        self.buffered += len(read)
         if b"\n" not in read:
             return []
         *lines, rest = b"".join(self._unfinished_line).split(b"\n")
@@ -22,4 +24,8 @@ class EventSplitter:
             elif self._data and line in (b"", b"\r"):
                 events.append(b"\n".join(self._data))
                 self._data = []
+        if not self._data:
+            self.buffered = len(rest)
+        elif events:
+            self.buffered = len(rest) + sum(map(len, self._data))
         return events

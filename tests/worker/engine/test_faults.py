@@ -26,9 +26,3 @@ def test_the_message_is_found_in_every_shape_of_error(body):
 )
 def test_inside_a_stream_the_code_decides(code, kind):
     assert isinstance(faults.reported_error({"error": {"message": "No.", "code": code}}), kind)
-
-
-@pytest.mark.parametrize("reasons", [[], [None], ["abort"], ["error"], ["stop", None]])
-def test_success_needs_a_real_finish_reason_on_every_choice(reasons):
-    response = {"choices": [{"finish_reason": reason} for reason in reasons]}
-    assert isinstance(faults.shortfall(Endpoint.CHAT, response), Faulted)
