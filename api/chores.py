@@ -6,14 +6,16 @@ processes at the same chore do no harm.
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from functools import partial
 
 from api.batches.visitor import VISITORS, Visitors
 from api.desk import Desk
 from api.files.storage import StorageError
 from api.webhooks.courier import Courier
-from shared.errors import UnavailableError
+from shared.errors import FatalError, StokerError, UnavailableError
 from shared.store.visits import Stage
 from shared.waiting import nudge_or
 
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 Chore = Callable[[], Awaitable[bool | None]]
 
 INTERVAL = 0.5
+# Seconds between log lines about a chore that keeps failing. Redis's outages are logged elsewhere.
+LOG_INTERVAL = 5.0
 
 
 async def run(desk: Desk) -> None:
@@ -42,8 +46,16 @@ async def run(desk: Desk) -> None:
         async with Courier.open(desk) as courier:
             await _repeat(courier.send_due, courier.due)
 
+    async def archive_jobs() -> bool:
+        return desk.shelf.is_bound and await store.archiver.write_segment()
+
+    async def clean_archive() -> bool:
+        return desk.shelf.is_bound and await store.archiver.clean_segment()
+
     timed: list[Chore] = [store.leases.reap, store.jobs.expire_overdue, store.jobs.erase_old]
     timed += [store.batches.erase_old, desk.shelf.purge, desk.shelf.bind]
+    timed += [archive_jobs, clean_archive, store.archiver.migrate]
+    timed += [partial(store.leases.renew_api, desk.id)]
     async with asyncio.TaskGroup() as tasks:
         for chore in timed:
             tasks.create_task(_repeat(chore, asyncio.Event()))
@@ -54,12 +66,20 @@ async def run(desk: Desk) -> None:
 
 
 async def _repeat(chore: Chore, due: asyncio.Event) -> None:
+    """A chore that fails is logged and tried again. It stops neither the API nor other chores."""
+    logged_at = -math.inf
     while True:
         due.clear()
-        with suppress(UnavailableError):
-            try:
-                if await chore():
-                    continue
-            except StorageError as failure:
-                log.warning("%s", failure)
+        try:
+            if await chore():
+                continue
+        except FatalError:
+            raise
+        except Exception as failure:
+            is_outage = isinstance(failure, UnavailableError) and not isinstance(
+                failure, StorageError
+            )
+            if not is_outage and time.monotonic() - logged_at >= LOG_INTERVAL:
+                logged_at = time.monotonic()
+                log.warning("%s", failure, exc_info=not isinstance(failure, StokerError))
         await nudge_or(INTERVAL, due)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import secrets
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from api.access.egress import Egress
 from api.access.keyring import Keyring
 from api.access.tally import Tally
 from api.files.shelf import Shelf
+from api.files.storage import Storage
 from api.models import Models
 from shared.batches import Batch, no_such_batch
 from shared.errors import UnavailableError, no_such_job
@@ -42,14 +44,17 @@ UNREAD = 600.0
 class Desk:
     """A job is `attended` if its caller waits on the line for it, and has no way to resume."""
 
-    def __init__(self, store: Store, settings: ApiSettings, keyring: Keyring) -> None:
+    def __init__(
+        self, store: Store, storage: Storage, settings: ApiSettings, keyring: Keyring
+    ) -> None:
+        self.id = secrets.token_hex(8)
         self.store = store
         self.settings = settings
         self.keyring = keyring
         self.tally = Tally()
         self.egress = Egress(settings.allow_webhook_network)
         self.models = Models(store.fleet, settings)
-        self.shelf = Shelf(store.files, settings)
+        self.shelf = Shelf(store.files, storage, settings)
         self._closes_at = math.inf
 
     @property
@@ -95,6 +100,7 @@ class Desk:
             keep_job=max(self.settings.keep_jobs, at_least),
             keep_events=max(self.settings.keep_events, at_least),
             idempotency=_idempotency(idempotency_key, submission),
+            api=self.id if attended else None,
         )
         queued = await self.store.jobs.submit(job)
         log.debug("%s is in, for %s at %s priority.", queued.id, model, job.priority)

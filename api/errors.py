@@ -1,13 +1,17 @@
 """Gives every failure of a route the one shape of an error."""
 
+import logging
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from shared.errors import StokerError, invalid
+from shared.errors import StokerError, StoreError, invalid
 from shared.jobs import Json
+
+log = logging.getLogger(__name__)
 
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -51,6 +55,8 @@ def as_response(failure: StokerError, reworded: Json | None = None) -> Response:
 
 
 async def _reply(request: Request, failure: Exception) -> Response:
+    if isinstance(failure, StoreError):
+        log.error("%s", failure)
     response = as_response(as_stoker_error(failure))
     if isinstance(failure, HTTPException):
         response.headers.update(failure.headers or {})

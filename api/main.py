@@ -16,6 +16,7 @@ from api import chores
 from api.access.keyring import Keyring
 from api.app import app_for
 from api.desk import Desk
+from api.files.storage import Storage
 from api.protocols import BoundedHttp, BoundedWebSocket
 from shared.errors import FatalError, UnavailableError
 from shared.settings import ApiSettings, ServingSettings
@@ -48,12 +49,13 @@ class _Server(uvicorn.Server):
 
 
 async def serve(settings: ApiSettings) -> None:
-    async with Store(settings.redis) as store:
+    storage = Storage(settings.storage)
+    async with Store(settings.redis, storage) as store:
         await refuse_exposure(settings, store)
         with listen(settings) as listener:
             await fitness.check(store.connection)
             keyring = Keyring(store.owners, settings, is_locked=_is_exposed(settings))
-            desk = Desk(store, settings, keyring)
+            desk = Desk(store, storage, settings, keyring)
             with suppress(UnavailableError):  # Chores ask again once Redis answers.
                 await keyring.refresh()
                 await desk.shelf.bind()

@@ -43,17 +43,24 @@ class UnavailableError(StokerError):
 
 class OutOfMemoryError(UnavailableError):
     def __init__(self) -> None:
-        message = "Redis is nearly full. Delete ended jobs, or raise its maxmemory, and try again."
+        message = "Redis is nearly full. Try again when queued jobs have run, or raise maxmemory."
         super().__init__(message, "redis_full")
 
 
+class PastShareError(StokerError):
+    def __init__(self) -> None:
+        message = (
+            "Redis is nearly full, and the rest of it is kept for keys that hold less than this "
+            "one. Wait for queued jobs to run, or send a batch."
+        )
+        super().__init__(429, "redis_share", message)
+
+
 class StoreError(StokerError):
-    """Redis rejected a command or a script failed. Sending the same call again will not help."""
+    """A script failed, or stored data is damaged. Sending the same call again will not help."""
 
     def __init__(self, cause: str) -> None:
-        super().__init__(
-            500, "internal_error", f"Redis rejected one of Stoker's commands: {cause}."
-        )
+        super().__init__(500, "internal_error", f"Stoker failed on its stored data: {cause}.")
 
 
 class FatalError(Exception):

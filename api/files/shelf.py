@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from api.files import upload
-from api.files.storage import MARKER, Storage, StorageError
+from api.files.storage import Storage
 from api.files.upload import ByteStream, FileLimits
 from shared.errors import FatalError, StokerError, UnavailableError
 from shared.files import File, Part
@@ -31,11 +31,12 @@ class Draft:
 
 
 class Shelf:
-    def __init__(self, files: Files, settings: ApiSettings) -> None:
+    def __init__(self, files: Files, storage: Storage, settings: ApiSettings) -> None:
         self._limits = FileLimits.of(settings)
         self._files = files
-        self._storage = Storage(settings.storage)
+        self._storage = storage
         self._storage_id = ""
+        self.is_bound = False  # whether the storage is known to be the one that Redis refers to
         self._keep = settings.keep_files
 
     async def bind(self) -> None:
@@ -43,9 +44,10 @@ class Shelf:
         self._storage_id = self._storage_id or await self._storage.identify()
         if not await self._files.bind(self._storage_id):
             raise FatalError(
-                f"--storage: {self._storage.place} is not the storage that this Redis's files and "
-                "other APIs use. Give every API the same folder or bucket."
+                f"--storage: {self._storage.place} is not the storage that this Redis's files, "
+                "ended jobs and other APIs use. Give every API the same folder or bucket."
             )
+        self.is_bound = True
 
     @asynccontextmanager
     async def receiving(self, owner: Owner, stream: ByteStream) -> AsyncIterator[Draft]:
@@ -74,10 +76,8 @@ class Shelf:
         await self._storage.put(f"{file_id}/{name}.jsonl", content)
 
     async def read(self, file_id: str, part: Part) -> bytes:
-        if (content := await self._storage.get(f"{file_id}/{part.name}.jsonl")) is not None:
+        if (content := await self._storage.read(f"{file_id}/{part.name}.jsonl")) is not None:
             return content
-        if await self._storage.get(MARKER) is None:
-            raise StorageError(f"{MARKER} is missing, as if the folder were not mounted")
         raise LostError(file_id)
 
     async def content(self, file: File) -> AsyncGenerator[bytes]:

@@ -1,4 +1,4 @@
-"""Where files are kept: a folder, or a bucket. Objects are written whole, and never changed."""
+"""Where files and ended jobs are kept: a folder, or a bucket. Objects are written whole."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from pydantic import BaseModel, ValidationError
 from shared.errors import FatalError, StokerError, UnavailableError
 
 # Raise it, and migrate, when the objects change their layout or their meaning.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARKER = "storage.json"
 
 _FULL = re.compile("No space left|quota exceeded|File too large|Insufficient Storage", re.I)
@@ -28,6 +28,9 @@ _FULL = re.compile("No space left|quota exceeded|File too large|Insufficient Sto
 class _Marker(BaseModel):
     format: int
     id: str
+
+    def as_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
 
 
 class StorageError(UnavailableError):
@@ -65,6 +68,8 @@ class Storage:
                 f"--storage: {self.place} holds files of a newer format than {FORMAT_VERSION}, "
                 "the one that this Stoker reads. Upgrade Stoker."
             )
+        if marker.format < FORMAT_VERSION:  # Format 2 adds archived jobs, and changes no file.
+            await self.put(MARKER, _Marker(format=FORMAT_VERSION, id=marker.id).as_bytes())
         return marker.id
 
     async def put(self, path: str, content: bytes) -> None:
@@ -75,6 +80,16 @@ class Storage:
     async def get(self, path: str) -> bytes | None:
         with _reaching(), suppress(FileNotFoundError):
             return bytes(await (await self._objects.get_async(path)).bytes_async())
+        return None
+
+    async def read(self, path: str, start: int = 0, length: int | None = None) -> bytes | None:
+        """An object or a range of it. None only if the storage is there and the object is not."""
+        with _reaching(), suppress(FileNotFoundError):
+            if length is None:
+                return bytes(await (await self._objects.get_async(path)).bytes_async())
+            return bytes(await self._objects.get_range_async(path, start=start, length=length))
+        if await self.get(MARKER) is None:
+            raise StorageError(f"{MARKER} is missing, as if the folder were not mounted")
         return None
 
     async def delete_all(self, prefix: str) -> None:
@@ -88,7 +103,7 @@ class Storage:
     async def _mark(self) -> None:
         marker = _Marker(format=FORMAT_VERSION, id=secrets.token_hex(16))
         with _reaching(), suppress(AlreadyExistsError):  # Another API has just done it.
-            await self._objects.put_async(MARKER, marker.model_dump_json().encode(), mode="create")
+            await self._objects.put_async(MARKER, marker.as_bytes(), mode="create")
             await self._sync(MARKER)
 
     async def _sync(self, path: str) -> None:

@@ -33,7 +33,7 @@ async def follow_job(
     """Every event of a job, once and in order. The stream closes after `done`."""
     after = after if last_event_id is None else last_event_id
     job = await desk.job(caller, id)
-    excerpt = await desk.store.log.read(id, after) if job.status.ended else None
+    excerpt = await desk.store.events.read(id, after) if job.status.ended else None
     is_past_done = excerpt is not None and after >= (excerpt.done_seq or 0)
     if excerpt and is_past_done and not excerpt.forks:
         return Response(status_code=204)  # This stops a browser from reconnecting.

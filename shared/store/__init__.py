@@ -3,6 +3,8 @@
 from types import TracebackType
 from typing import Self
 
+from shared.store.archive import Archive, ObjectStorage
+from shared.store.archiver import Archiver
 from shared.store.batches import Batches
 from shared.store.bookmarks import Bookmarks
 from shared.store.channels import Channels
@@ -22,16 +24,19 @@ from shared.store.windows import Windows
 
 
 class Store:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, storage: ObjectStorage | None = None) -> None:
+        """Only an API has `storage`, which is needed for archived jobs alone."""
         self.connection = Connection(url)
         self.channels = Channels(self.connection)
-        self.jobs = Jobs(self.connection)
+        self.archive = Archive(self.connection, storage)
+        self.archiver = Archiver(self.connection, self.archive)
+        self.jobs = Jobs(self.connection, self.archive)
         self.claims = Claims(self.connection, self.channels)
         self.leases = Leases(url)
         self.log = Log(self.connection)
-        self.events = Events(self.log, self.jobs, self.channels)
-        self.bookmarks = Bookmarks(self.connection)
-        self.previews = Previews(self.connection)
+        self.events = Events(self.log, self.jobs, self.archive, self.channels)
+        self.bookmarks = Bookmarks(self.connection, self.archive)
+        self.previews = Previews(self.connection, self.archive)
         self.fleet = Fleet(self.connection)
         self.files = Files(self.connection)
         self.batches = Batches(self.connection, self.channels)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -16,8 +17,9 @@ from shared.owners import Owner, past_limit
 from shared.store import keys
 from shared.store.batch_records import BatchRecord
 from shared.store.channels import Channels
-from shared.store.connection import SWEEP_SIZE, Connection
+from shared.store.connection import SWEEP_SIZE, Argument, Connection
 from shared.store.idempotency import Idempotency, conflict
+from shared.store.memory import add_when_there_is_room
 from shared.store.pages import read_page
 from shared.store.records import as_limit, as_pairs, microseconds, webhook_fields
 
@@ -59,7 +61,11 @@ class Batches:
         pairs = as_pairs(fields)
         time_allowed = microseconds(seconds_of(options.completion_window))
         most = map(as_limit, (owner.limits.max_batches, owner.limits.max_stored))
-        match await self._connection.run("batches/create", batch_id, time_allowed, *most, *pairs):
+        create = partial(self._create, owner, input_file_id, batch_id, time_allowed, *most, *pairs)
+        return await add_when_there_is_room(self._connection, create)
+
+    async def _create(self, owner: Owner, input_file_id: str, *arguments: Argument) -> Batch:
+        match await self._connection.run("batches/create", *arguments):
             case [b"created", record]:
                 return BatchRecord.read(record).shown()
             case [b"conflict", first_id]:

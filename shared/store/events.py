@@ -7,13 +7,14 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from enum import Enum, auto
 
-from shared.errors import StokerError, UnavailableError
+from shared.errors import UnavailableError
 from shared.events import Done, EncodedEvent, Reset
 from shared.jobs import Job, Status
 from shared.store import keys
+from shared.store.archive import Archive
 from shared.store.channels import NUDGE, Channels
 from shared.store.jobs import Jobs
-from shared.store.log import EXCERPT_LENGTH, Fork, Log
+from shared.store.log import EXCERPT_LENGTH, Excerpt, Fork, Log, forks_of
 from shared.waiting import nudge_or
 
 # After this many seconds of silence a viewer reads the log, in case pub/sub lost something.
@@ -63,7 +64,8 @@ class _More(Enum):
 
 
 class Events:
-    def __init__(self, log: Log, jobs: Jobs, channels: Channels) -> None:
+    def __init__(self, log: Log, jobs: Jobs, archive: Archive, channels: Channels) -> None:
+        self._archive = archive
         self._log = log
         self._channels = channels
         self._jobs = jobs
@@ -132,11 +134,22 @@ class Events:
                     job = await self._as_it_ended(job)
         return job
 
+    async def read(self, job_id: str, after: int) -> Excerpt:
+        """Events that follow `after`, from Redis or from the archive."""
+        excerpt = await self._log.read(job_id, after)
+        is_log_gone = excerpt.erased or excerpt.length < (excerpt.done_seq or 0) - 1
+        if not is_log_gone or not (job := await self._archive.find(job_id)):
+            return excerpt
+        logged = job.events.splitlines()
+        events = [EncodedEvent(seq, each) for seq, each in enumerate(logged[after:], after + 1)]
+        forks = forks_of(job.record.get(b"forks"))
+        return Excerpt(events, len(logged), int(job.record[b"done_seq"]), forks, erased=False)
+
     async def _catch_up(
         self, job: Job, after: int, passed: set[Fork]
     ) -> tuple[list[EncodedEvent], _More]:
         """`passed` gathers the forks that the viewer is known to be on the right side of."""
-        excerpt = await self._log.read(job.id, after)
+        excerpt = await self.read(job.id, after)
         last = excerpt.done_seq - 1 if excerpt.done_seq else excerpt.length
         is_ahead = after > last and not excerpt.erased and not job.status.ended
         may_have_strayed = any(after > fork.length for fork in excerpt.forks - passed)
@@ -156,10 +169,7 @@ class Events:
 
     async def _as_it_ended(self, job: Job) -> Job:
         """Read the job again. To its viewers, one that was deleted is cancelled."""
-        try:
-            return await self._jobs.get(job.id)
-        except UnavailableError:
-            raise
-        except StokerError:
-            gone = {"status": Status.CANCELLED, "position": None, "finished_at": time.time()}
-            return job if job.status.ended else job.model_copy(update=gone)
+        if found := await self._jobs.find(job.id):
+            return found
+        gone = {"status": Status.CANCELLED, "position": None, "finished_at": time.time()}
+        return job if job.status.ended else job.model_copy(update=gone)

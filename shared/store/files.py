@@ -8,6 +8,7 @@ from shared.lists import Page
 from shared.owners import Limits, past_limit
 from shared.store import keys, records
 from shared.store.connection import Connection
+from shared.store.memory import add_when_there_is_room
 from shared.store.pages import read_page
 
 
@@ -21,8 +22,12 @@ class Files:
 
     async def draft(self, file_id: str, owner: str) -> None:
         """Note an upload before its first byte is stored, so that none can be left behind."""
-        if not await self._connection.run("files/draft", file_id, owner):
-            raise OutOfMemoryError
+
+        async def add() -> None:
+            if not await self._connection.run("files/draft", file_id, owner):
+                raise OutOfMemoryError
+
+        await add_when_there_is_room(self._connection, add)
 
     async def add_part(self, file_id: str, part: Part, size: int, limits: Limits) -> None:
         """`size` is that of the file so far, with this part."""

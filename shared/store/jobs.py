@@ -2,22 +2,31 @@
 
 import secrets
 from collections.abc import Sequence
+from functools import partial
 
-from shared.errors import JobError, OutOfMemoryError, StokerError, no_such_job
+from shared.errors import JobError, OutOfMemoryError, PastShareError, StokerError, no_such_job
 from shared.jobs import Job, Status
 from shared.lists import Page, new_id
 from shared.owners import Owner, past_limit
 from shared.store import idempotency, keys, records
+from shared.store.archive import Archive, fields_for_erasing, locate
 from shared.store.connection import SWEEP_SIZE, Command, Connection
+from shared.store.memory import add_when_there_is_room
 from shared.store.new_jobs import SINGLE_JOBS, NewJob
 from shared.store.pages import job_indexes, read_page
+from shared.store.segments import StoredJob
 
 
 class Jobs:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, archive: Archive) -> None:
         self._connection = connection
+        self._archive = archive
 
     async def submit(self, job: NewJob) -> Job:
+        submit = partial(self._submit, job)
+        return await add_when_there_is_room(self._connection, submit, job.owner.name)
+
+    async def _submit(self, job: NewJob) -> Job:
         job_id = new_id("job_")
         write = records.write_request(job_id, job.request)
         pairs = records.as_pairs(job.as_fields())
@@ -30,10 +39,22 @@ class Jobs:
                 return await self.get(first_id.decode())
             case [b"conflict", first_id]:
                 raise idempotency.conflict(first_id.decode())
+            case [b"archived", first_id]:
+                return await self._submitted_before(first_id.decode(), job)
             case [b"past", limit]:
                 raise past_limit(limits, limit.decode())
+            case [b"past_share"]:
+                raise PastShareError
             case _:
                 raise OutOfMemoryError
+
+    async def _submitted_before(self, first_id: str, job: NewJob) -> Job:
+        """The archived job that has the same idempotency key, if it also has the same body."""
+        if not (first := await self._archive.find(first_id)):
+            raise no_such_job(first_id)
+        if first.record[b"fingerprint"].decode() != job.as_fields()["fingerprint"]:
+            raise idempotency.conflict(first_id)
+        return _as_job(first)
 
     async def find(self, job_id: str) -> Job | None:
         return next(iter(await self._get_many([job_id])), None)
@@ -45,12 +66,14 @@ class Jobs:
 
     async def request(self, job_id: str) -> bytes:
         """Empty once it has been dropped."""
-        (packed,) = await self._connection.run_all([("GET", keys.REQUEST(job_id))])
-        return records.body_of(packed or b"")
+        stored = await self._with_request(job_id)
+        return records.body_of(stored.request if stored else b"")
 
     async def by_token(self, job_id: str, token: str) -> Job | None:
         """The job without its answer, if this is its `events_token`."""
         (record,) = await self._connection.run_all([("HGETALL", keys.JOB(job_id))])
+        if not record and (archived := await self._archive.find(job_id, whole=False)):
+            record = archived.record
         own = record.get(b"events_token")
         return (
             records.as_job(record) if own and secrets.compare_digest(own, token.encode()) else None
@@ -90,21 +113,22 @@ class Jobs:
             await self._connection.run("release", *keeps, named, *some)
 
     async def erase(self, job_id: str) -> None:
-        if not await self._connection.run("erase", job_id):
+        if await self._connection.run("erase", job_id):
+            return
+        archived = await self._archive.find(job_id, whole=False)
+        pairs = records.as_pairs(fields_for_erasing(archived)) if archived else []
+        if not await self._connection.run("erase", job_id, *pairs):
             raise no_such_job(job_id)
 
     async def for_retry(self, job_id: str, owner: Owner) -> NewJob:
         """What a job was given, if it ended without an answer."""
-        packed, record = await self._connection.run_all(
-            [("GET", keys.REQUEST(job_id)), ("HGETALL", keys.JOB(job_id))]
-        )
-        if not record:
+        if not (stored := await self._with_request(job_id)):
             raise no_such_job(job_id)
-        status = Status(record[b"status"].decode())
+        status = Status(stored.record[b"status"].decode())
         if not status.ended or status is Status.SUCCEEDED:
             message = f"Only a failed, cancelled or expired job can be retried; this is {status}."
             raise StokerError(409, "not_retryable", message)
-        return NewJob.like(record, packed, owner)
+        return NewJob.like(stored.record, stored.request, owner)
 
     async def expire_overdue(self) -> bool:
         """End some of the jobs that have waited too long. True if there may be more."""
@@ -114,16 +138,31 @@ class Jobs:
         """Erase some of the jobs that ended long enough ago. True if there may be more."""
         return bool(await self._connection.run("erase_old", SWEEP_SIZE) == SWEEP_SIZE)
 
+    async def _with_request(self, job_id: str) -> StoredJob | None:
+        record, packed, location = await self._connection.run_all(
+            [("HGETALL", keys.JOB(job_id)), ("GET", keys.REQUEST(job_id)), locate(job_id)]
+        )
+        if location:
+            return await self._archive.find(job_id)
+        return StoredJob(record, packed or b"") if record else None
+
     async def _get_many(self, ids: Sequence[str]) -> list[Job]:
         commands: list[Command] = []
         for job_id in ids:
-            commands.append(self._connection.command("get", job_id))
-            commands.append(("MGET", keys.OUTPUT(job_id), keys.TEXT(job_id)))
+            commands += (
+                self._connection.command("get", job_id),
+                ("MGET", keys.OUTPUT(job_id), keys.TEXT(job_id)),
+                locate(job_id),
+            )
         replies = await self._connection.run_all(commands, "get")
-        jobs = (
-            records.as_job(records.as_record(pairs), *bodies)
-            for pairs, bodies in zip(replies[::2], replies[1::2], strict=True)
-            if pairs
-        )
+        in_redis = [
+            StoredJob(records.as_record(pairs), output=output or b"", sent_text=text or b"")
+            for pairs, (output, text) in zip(replies[0::3], replies[1::3], strict=True)
+        ]
+        jobs = map(_as_job, await self._archive.complete(ids, in_redis, replies[2::3]))
         # One that has no output to show for its success was erased between the two reads.
         return [job for job in jobs if job.output is not None or job.status is not Status.SUCCEEDED]
+
+
+def _as_job(stored: StoredJob) -> Job:
+    return records.as_job(stored.record, stored.output, stored.sent_text)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from arq.constants import job_key_prefix, retry_key_prefix
 
 # Raise it, and migrate, when what is stored under these keys changes its meaning.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,7 @@ class Key:
 
 
 FORMAT = Key("stoker:format")
+MIGRATION = Key("stoker:migration")  # the SCAN cursor of a migration that is under way
 
 # A job, by id. `erase` in lua/lib/lifecycle.lua deletes all of these.
 JOB = Key("stoker:job:%s")  # hash: the one truth about its state
@@ -45,12 +46,21 @@ RETAINED = Key("stoker:retained")  # sorted set: ended jobs, by when they are er
 QUEUED_COUNTS = Key("stoker:queued-counts")  # hash: jobs by model
 RUNNING_COUNTS = Key("stoker:running-counts")  # hash: jobs by model
 
+# Ended jobs on their way to storage, and in it. See lua/lib/archive.lua.
+ENDED = Key("stoker:ended")  # sorted set: ended jobs in Redis, by when they move
+LOCATIONS = Key("stoker:locations:%s")  # hash, by the start of ids: where each job is in storage
+ARCHIVED_IDEMPOTENCY = Key("stoker:archived-idempotency:%s")  # hash, by the start of digests: ids
+SEGMENT = Key("stoker:segment:%s")  # hash: what to undo if storage loses the segment
+SEGMENTS = Key("stoker:segments")  # sorted set: segments, by their next cleaning
+ARCHIVE_LOCK = Key("stoker:archive-lock:%s")  # by task, `write` or `clean`; it expires
+ARCHIVE_BACKLOG = Key("stoker:archive-backlog")  # exists while segments are written back to back
+
 # Files. Their bytes are in storage.
 FILE = Key("stoker:file:%s")  # hash
 PARTS = Key("stoker:parts:%s")  # sorted set, by file: the names of its parts, by where they end
 FILE_INDEX = Key("stoker:file-index:%s:%s")  # sorted set, by owner and purpose: ids
 PURGES = Key("stoker:purges")  # sorted set: files and drafts, by when they leave storage
-STORAGE = Key("stoker:storage")  # the id of the storage; it expires while there are no files
+STORAGE = Key("stoker:storage")  # the id of the storage; it expires while storage is unused
 
 # A batch, by id. Only the first two outlive its end.
 BATCH = Key("stoker:batch:%s")  # hash: the one truth about its state
@@ -79,6 +89,8 @@ WEBHOOKS = Key("stoker:webhooks:%s:%s")  # sorted set, by receiver too: ids, lik
 # The fleet.
 LEASES = Key("stoker:leases")  # sorted set: workers, by when their lease ends
 CLAIMS = Key("stoker:claims:%s")  # hash, by worker: claim tokens by job
+API_LEASES = Key("stoker:api-leases")  # sorted set: APIs with attended jobs, by lease end
+ATTENDED = Key("stoker:attended:%s")  # sorted set, by API: ids, in their own order
 WORKERS = Key("stoker:workers")  # hash: the last report of each worker
 MODELS = Key("stoker:models")  # sorted set: models, by when a worker last served them
 MODEL_CARDS = Key("stoker:model-cards")  # hash: how vLLM listed each

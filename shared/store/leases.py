@@ -1,4 +1,4 @@
-"""A worker's lease, under which it holds all its claims."""
+"""Leases: a worker's on all its claims, and an API's on its attended jobs."""
 
 import logging
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ import orjson
 
 from shared.fleet import ModelCard, WorkerStatus
 from shared.store.claims import LEASE, Claim
-from shared.store.connection import Connection
+from shared.store.connection import SWEEP_SIZE, Connection
 from shared.store.records import microseconds
 
 log = logging.getLogger(__name__)
@@ -37,10 +37,20 @@ class Leases:
     async def leave(self, worker: str) -> None:
         await self.connection.run("leave", worker)
 
+    async def renew_api(self, api: str) -> None:
+        await self.connection.run("renew_api", api)
+
     async def reap(self) -> bool:
-        """Take back the jobs of one worker whose lease has ended. True if there was one."""
-        if worker := await self.connection.run("reap", microseconds(LEASE)):
-            log.warning(
-                "Worker %s has gone silent. Its jobs are back in the queue.", worker.decode()
-            )
-        return bool(worker)
+        """Deal with the jobs of one worker or API whose lease has ended. True if there was one."""
+        while True:
+            match await self.connection.run("reap", microseconds(LEASE), SWEEP_SIZE):
+                case [b"worker", worker]:
+                    message = "Worker %s has gone silent. Its jobs are back in the queue."
+                    log.warning(message, worker.decode())
+                    return True
+                case [b"api", _, has_more_jobs]:
+                    if not has_more_jobs:
+                        log.warning("An API has gone silent. The jobs of its calls are cancelled.")
+                        return True
+                case _:
+                    return False

@@ -25,6 +25,12 @@ class Fork:
     length: int
 
 
+def forks_of(field: bytes | None) -> frozenset[Fork]:
+    """Parse the `forks` field of a job's hash."""
+    pairs = (fork.split(b":") for fork in (field or b"").split())
+    return frozenset(Fork(era, int(at)) for era, at in pairs)
+
+
 @dataclass(frozen=True, slots=True)
 class Excerpt:
     events: list[EncodedEvent]
@@ -81,8 +87,7 @@ class Log:
             if large:  # It is gone only if the whole log has just gone too.
                 events.append(EncodedEvent(seq, large))
             break
-        pairs = (fork.split(b":") for fork in (forks or b"").split())
-        forked = frozenset(Fork(era, int(at)) for era, at in pairs)
+        forked = forks_of(forks)
         return Excerpt(events, length, int(done_seq) if done_seq else None, forked, status is None)
 
     async def _append(

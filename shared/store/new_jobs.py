@@ -32,6 +32,7 @@ class NewJob:
     runpod_form: str | None = None
     lane: str = SINGLE_JOBS
     idempotency: Idempotency | None = None
+    api: str | None = None  # the API on which the caller of an attended job waits
 
     @classmethod
     def like(cls, record: records.Record, packed_request: bytes, owner: Owner) -> Self:
@@ -63,6 +64,7 @@ class NewJob:
             "events_token": None if self.owner is NO_ONE else secrets.token_hex(16),
             "runpod_form": self.runpod_form,
             "lane": self.lane,
+            "api": self.api,
             "sequences": self.size.sequences,
             "prompt_tokens": self.size.prompt_tokens,
             "can_continue": 1 if self.request.can_continue else None,

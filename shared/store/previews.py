@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from shared.jobs import Job, Status
 from shared.lists import Page
 from shared.store import keys, records
+from shared.store.archive import Archive, locate
 from shared.store.connection import Command, Connection
 from shared.store.pages import job_indexes, read_page
+from shared.store.segments import StoredJob
 
 # Enough to get past a long system message, and little beside a request of 32 MB.
 REQUEST_BYTES = 8 * 1024
@@ -23,8 +25,9 @@ class Beginnings:
 
 
 class Previews:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, archive: Archive) -> None:
         self._connection = connection
+        self._archive = archive
 
     async def page(
         self, owners: Sequence[str], status: Status | None, limit: int, after: str | None
@@ -40,11 +43,16 @@ class Previews:
                 ("GETRANGE", keys.REQUEST(job_id), 0, REQUEST_BYTES),
                 ("GETRANGE", keys.OUTPUT(job_id), 0, ANSWER_BYTES),
                 ("GETRANGE", keys.TEXT(job_id), 0, ANSWER_BYTES),
+                locate(job_id),
             )
         replies = await self._connection.run_all(commands)
-        rows = zip(*(replies[first::4] for first in range(4)), strict=True)
+        in_redis = [StoredJob(*replies[first : first + 4]) for first in range(0, len(replies), 5)]
         return [
-            Beginnings(records.as_job(record), records.body_of(packed), output, text)
-            for record, packed, output, text in rows
-            if record
+            Beginnings(
+                records.as_job(job.record),
+                records.body_of(job.request[:REQUEST_BYTES]),
+                job.output[:ANSWER_BYTES],
+                job.sent_text[:ANSWER_BYTES],
+            )
+            for job in await self._archive.complete(ids, in_redis, replies[4::5], whole=False)
         ]

@@ -43,7 +43,7 @@ def _of_setup(fields: dict[str, str]) -> Iterator[str]:
 
 
 def _of_memory(takes_work: bool, starts_jobs: bool) -> Iterator[str]:
-    remedy = "Raise its maxmemory, or delete ended jobs and lower --keep-jobs."
+    remedy = "Raise its maxmemory, and check that storage works, since ended jobs move there."
     if not takes_work:
         yield f"is nearly full, so new work is refused. {remedy}"
     if not starts_jobs:

@@ -10,7 +10,9 @@ from shared.store import keys
 from shared.totals import BOUNDS, OTHER_MODELS
 
 _LUA = Path(__file__).with_name("lua")
-_LIBRARIES = "basics owners totals webhooks events files batches queue lifecycle"
+_LIBRARIES = (
+    "basics owners memory totals archive webhooks events attended files batches queue lifecycle"
+)
 _CONSTANTS = f"local OTHER_MODELS, BOUNDS = '{OTHER_MODELS}', {{{', '.join(map(str, BOUNDS))}}}"
 
 

@@ -1,8 +1,9 @@
--- Takes back the jobs of one worker whose lease has ended.
+-- Takes back the jobs of one worker whose lease has ended, or cancels some of the attended jobs of
+-- such an API.
 --
--- Input:  the length of a lease
--- Reply:  the worker, or nil
--- Events: those of a job that goes back to the queue
+-- Input:  the length of a worker's lease, the most attended jobs to cancel
+-- Reply:  {'worker', id}; {'api', id, 1 if it has more jobs}; or nil
+-- Events: those of a job that goes back to the queue; `done`
 
 local lease = tonumber(ARGV[1])
 
@@ -14,5 +15,22 @@ call('SET', keys.REAPER(), serving_since, 'PX', math.floor(lease / 2 / 1000))
 if now - serving_since < lease then return nil end
 
 local worker = due(keys.LEASES(), 1)[1]
-if worker then dismiss(worker, function(job) lose_machine(job, 'worker_lost') end) end
-return worker
+if worker then
+  dismiss(worker, function(job) lose_machine(job, 'worker_lost') end)
+  return {'worker', worker}
+end
+
+local api = due(keys.API_LEASES(), 1)[1]
+if not api then return nil end
+local error = job_error(503, 'api_lost', 'The API that held this call died or lost Redis. Send the call again.')
+-- Newest first, or workers would start the queued ones in the slots that this frees.
+for _, id in ipairs(call('ZREVRANGE', keys.ATTENDED(api), 0, ARGV[2] - 1)) do
+  stop_attending(api, id)
+  local job = load_job(id)
+  if job then
+    interrupt(job, 'cancelled', error)
+    release(job, job.status == 'succeeded' and job.keep_events or job.keep_job, job.keep_events)
+  end
+end
+stop_attending(api, '')
+return {'api', api, call('EXISTS', keys.ATTENDED(api))}

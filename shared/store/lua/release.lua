@@ -12,9 +12,7 @@ for i = 4, #ARGV do
   local job = load_job(ARGV[i])
   if job then
     cancel(job)
-    expire_log(job.id, keep_events)
     local worth_keeping = job.status == 'failed' or (job.id == named and job.status ~= 'succeeded')
-    local keep = worth_keeping and keep_job or math.min(keep_job, keep_events)
-    call('ZADD', keys.RETAINED(), now + keep, job.id)
+    release(job, worth_keeping and keep_job or math.min(keep_job, keep_events), keep_events)
   end
 end

@@ -63,7 +63,9 @@ async def test_each_line_gets_one_result_wherever_the_api_dies(
     ):
         monkeypatch.setattr(module, name, value)
     settings = ApiSettings(redis=stack.redis_url, storage=str(stack.folder / "storage"))
-    desk = Desk(store, settings, Keyring(store.owners, settings, is_locked=False))
+    desk = Desk(
+        store, Storage(settings.storage), settings, Keyring(store.owners, settings, is_locked=False)
+    )
     await desk.shelf.bind()
     redis = store.connection.redis
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
+import httpx
 import openai
 import pytest
 
@@ -247,3 +249,22 @@ async def test_many_streams_at_once_each_get_their_own_text(fleet):
     assert [said(chunks_of(reply.text)) for reply in replies] == [
         text.answer(f"Chat {number}", 24) for number in range(50)
     ]
+
+
+async def test_the_calls_of_a_killed_api_give_up_their_slots(stack, redis, engine):
+    await stack.worker(engine.url, max_running=2)
+    api, other = await Api.start(stack), await Api.start(stack)
+    detached = await api.submit(chat(max_tokens=ENDLESS))
+    await api.until_status(detached, "running")
+
+    async def call():
+        with suppress(httpx.TransportError):
+            await api.post("/v1/chat/completions", json=chat(max_tokens=ENDLESS))
+
+    async with running(call()), running(call()):
+        await until(lambda: engine.scheduler.stats.running == 2)
+        await other.until_statuses("queued", "running", "running")
+        api.child.process.kill()
+        jobs = await other.until_statuses("cancelled", "cancelled", "running")
+    assert jobs[0]["error"]["code"] == "api_lost"
+    await until(lambda: engine.scheduler.stats.running == 1)

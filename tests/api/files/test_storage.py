@@ -104,7 +104,7 @@ async def test_storage_can_be_moved_but_not_left_behind(stack, api):
 
 
 async def test_a_newer_format_or_an_unusable_place_is_refused(stack, redis):
-    (marker := stack.folder / "storage.json").write_text('{"format": 2, "id": "a"}')
+    (marker := stack.folder / "storage.json").write_text('{"format": 3, "id": "a"}')
     assert "newer format" in await refusal(stack, stack.folder)
     assert "cannot use" in await refusal(stack, marker)
     assert "s3://" in await refusal(stack, "ftp://files")

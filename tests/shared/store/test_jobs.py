@@ -66,7 +66,7 @@ async def test_new_work_is_refused_before_redis_is_full_and_old_work_still_ends(
 
 async def test_data_of_a_newer_format_is_refused(store):
     job = await submit(store)
-    assert await store.connection.redis.getset(keys.FORMAT(), 2) == b"1"
+    assert await store.connection.redis.incr(keys.FORMAT()) == keys.FORMAT_VERSION + 1
     with pytest.raises(FatalError, match="newer format"):
         await fitness.check(store.connection)
     with pytest.raises(StokerError, match="newer format"):

@@ -32,7 +32,7 @@ local function visit(batch)
   call('ZADD', visits_of(batch.id, stage), next_visit, batch.id)
   call('ZADD', keys.VISIT_TURNS(stage), now, batch.owner)
   local window_bytes = tonumber(call('HGET', keys.ACCOUNT(batch.owner), 'window_bytes') or 0)
-  local has_room = window_bytes < MOST_WINDOW_BYTES and memory_in_use() < MEMORY_FOR_NEW_WORK and 1 or 0
+  local has_room = window_bytes < MOST_WINDOW_BYTES and not lack_of_room(batch.owner, 0) and 1 or 0
   return {call('HGETALL', keys.BATCH(batch.id)), jobs, rivals_of(batch), now - batch.moved_at, has_room}
 end
 

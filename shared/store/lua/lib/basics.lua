@@ -12,13 +12,13 @@ local clock = call('TIME')
 local now = clock[1] * SECOND + clock[2]
 
 local PRIORITIES = {'interactive', 'normal', 'bulk'}
--- The rest of Redis's memory is for the answers of the jobs that are already in.
-local MEMORY_FOR_NEW_WORK = 0.8
--- From here on jobs stay queued, which loses nothing, as there may be no room for their answers.
-local MEMORY_FOR_CLAIMS = 0.95
 
+-- Data of an older format also gets a cursor, from which archive/migrate.lua goes on.
 local function stamp_format()
-  if not stored_format then call('SET', keys.FORMAT(), keys.FORMAT_VERSION) end
+  if stored_format == keys.FORMAT_VERSION then return end
+  call('SET', keys.FORMAT(), keys.FORMAT_VERSION)
+  if stored_format then call('SET', keys.MIGRATION(), 0) end
+  stored_format = keys.FORMAT_VERSION
 end
 
 -- Redis at its memory limit refuses a script whose first write may grow memory, but never stops
@@ -31,13 +31,6 @@ end
 local function read_info(section)
   local info = redis.pcall('INFO', section)
   return type(info) == 'string' and info or ''
-end
-
--- As a share of `maxmemory`.
-local function memory_in_use()
-  local info = read_info('memory')
-  local limit = tonumber(info:match('\nmaxmemory:(%d+)')) or 0
-  return limit > 0 and tonumber(info:match('\nused_memory:(%d+)')) / limit or 0
 end
 
 local function as_table(list, first)

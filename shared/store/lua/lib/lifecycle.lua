@@ -7,8 +7,6 @@ local MAX_LOSSES = 10
 local LONGEST_ASIDE = 30 * SECOND
 -- A succeeded job cannot be retried, so its request is kept only if it costs little.
 local SMALL_REQUEST = 16 * 1024
--- About what Redis spends on the rest of a job's record, and on its places in the lists.
-local RECORD_BYTES = 1024
 
 local function job_error(status, code, message)
   local kind = status < 500 and 'invalid_request_error' or 'server_error'
@@ -31,6 +29,7 @@ local function weigh(job)
   local bytes = RECORD_BYTES + #job.metadata + #(job.webhook_url or '') + #(job.error or '')
   for _, key in ipairs({keys.REQUEST, keys.OUTPUT, keys.TEXT}) do bytes = bytes + call('STRLEN', key(job.id)) end
   now_stores(keys.JOB(job.id), job, bytes)
+  set_bytes_in_redis(job, bytes)
 end
 
 local function add_job(id, fields)
@@ -40,6 +39,7 @@ local function add_job(id, fields)
   fields.attempts, fields.may_wait = 0, fields.expires_in
   update(job, fields)
   enqueue(job, 0)
+  if job.api then attend(job) end
   return job
 end
 
@@ -81,6 +81,7 @@ local function end_job(job, status, error)
     if call('STRLEN', request) > SMALL_REQUEST then call('UNLINK', request) end
   end
   weigh(job)
+  if not job.api then schedule_archiving(job, job.keep_job) end
   announce_ending(job)
 end
 
@@ -158,14 +159,18 @@ local function dismiss(worker, take_back)
   call('HDEL', keys.WORKERS(), worker)
 end
 
--- For a job that has ended.
+-- For a job that has ended, whether it is in Redis or archived.
 local function erase(job)
   local id = job.id
   if job.webhook_due then schedule_webhook(job, false) end
+  if job.api then stop_attending(job.api, id) end
+  forget_location(job, now)
   now_stores(keys.JOB(id), job, 0)
+  set_bytes_in_redis(job, 0)
   erase_all_but_output(id)
   call('UNLINK', keys.OUTPUT(id))
   call('ZREM', keys.INDEX(job.owner, job.status), id)
   call('ZREM', keys.RETAINED(), id)
+  call('ZREM', keys.ENDED(), id)
   if job.idempotency_key then call('DEL', keys.IDEMPOTENCY(job.owner, job.idempotency_key)) end
 end

@@ -28,6 +28,7 @@ local function schedule_webhook(record, at)
   else
     call('ZREM', queue, record.id)
     call('ZADD', retained, now + (record.keep_job or record.keep), record.id)
+    if record.keep_job then schedule_archiving(record, record.keep_job) end
   end
   sort_receiver(record.owner, record.receiver)
   write(key, record, {webhook_due = at})

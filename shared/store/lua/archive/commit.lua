@@ -1,0 +1,53 @@
+-- Points jobs at the segment that has been written for them, and drops their copies in Redis. A job
+-- whose webhook is pending keeps its hash, and moves again once the webhook is settled.
+--
+-- Input: the segment, 1 if it is full, when to clean it, then each job's id, revision and location
+
+local BACKLOG_MILLISECONDS = 1000
+
+local segment, is_full, clean_at = unpack(ARGV, 1, 3)
+local id_prefixes = {}
+
+local function archive(job, location)
+  local id = job.id
+  forget_location(job, now + GATHERING_TIME)
+  local locations, field = location_slot(id)
+  call('HSET', locations, field, location)
+  id_prefixes[id:sub(1, 12)] = true
+  count_in_segment(segment, job, 1)
+  call('ZREM', keys.ENDED(), id)
+  call('UNLINK', keys.REQUEST(id), keys.OUTPUT(id), keys.TEXT(id), keys.EVENTS(id), keys.LARGE_EVENTS(id))
+  if job.idempotency_key then
+    local idempotency, digest = idempotency_slot(job.owner, job.idempotency_key)
+    call('HSET', idempotency, digest, id)
+    call('DEL', keys.IDEMPOTENCY(job.owner, job.idempotency_key))
+  end
+  set_bytes_in_redis(job, job.webhook_due and RECORD_BYTES + #job.metadata or 0)
+  if not job.webhook_due then
+    call('UNLINK', keys.JOB(id), keys.ARQ_TRIES(id))
+    call('ZREM', keys.RETAINED(), id)
+  end
+end
+
+run_even_when_full()
+if call('GET', keys.ARCHIVE_LOCK('write')) == segment then call('DEL', keys.ARCHIVE_LOCK('write')) end
+if call('HDEL', keys.SEGMENT(segment), 'is_open') == 0 then return schedule_cleaning(segment, now) end
+
+for i = 4, #ARGV, 3 do
+  local job = load_job(ARGV[i])
+  if job and revision_of(job) == ARGV[i + 1] then
+    archive(job, ARGV[i + 2])
+  else -- The job has been deleted, changed or archived meanwhile.
+    clean_at = now
+  end
+end
+
+local prefixes = {}
+for prefix in pairs(id_prefixes) do prefixes[#prefixes + 1] = prefix end
+call('HSET', keys.SEGMENT(segment), 'id_prefixes', table.concat(prefixes, ' '))
+call('ZADD', keys.SEGMENTS(), clean_at, segment)
+if is_full == '1' then
+  call('SET', keys.ARCHIVE_BACKLOG(), 1, 'PX', BACKLOG_MILLISECONDS)
+else
+  call('DEL', keys.ARCHIVE_BACKLOG())
+end
