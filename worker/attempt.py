@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from shared.errors import JobError, StoreError
+from shared.errors import JobError
 from shared.jobs import Endpoint, Json, Priority, Request
 from shared.outcomes import Answered, Crashed, Failed, Faulted, HandedBack, Outcome
 from shared.store.claims import Claim
@@ -62,9 +62,6 @@ class Attempt:
             async with asyncio.timeout(self.claim.timeout) as self._deadline:
                 resumer = self._means.resumer
                 return await resumer.answer(self.claim, request, self._ask, self._publish)
-        except StoreError as error:
-            log.error("%s: %s", self.claim.job_id, error)
-            return Failed(error.error)
         except TimeoutError:
             message = f"The job ran for longer than its `timeout` of {self.claim.timeout:g} s."
             return Failed(JobError.of(504, "timeout", message))
@@ -124,14 +121,14 @@ class Attempt:
 
     async def _ask_once(self, request: Request, publish: OnChoices) -> Outcome:
         monitor, route = self._means.monitor, Route(request.endpoint, request.stream)
-        load, sent_at = monitor.load, time.monotonic()
+        aborts, sent_at = monitor.aborts, time.monotonic()
         self.heard_at = sent_at
         outcome = await self._means.engine.answer(request, publish)
         if isinstance(outcome, Answered):
             # On this route vLLM reports an abort as `completed`, and only its metrics tell.
-            if load and route.endpoint is Endpoint.RESPONSES:
-                after = await monitor.fresh_load()
-                outcome = outcome if after and after.aborts == load.aborts else faults.ABORTED
+            hides_aborts = aborts is not None and route.endpoint is Endpoint.RESPONSES
+            if hides_aborts and await monitor.count_aborts() != aborts:
+                outcome = faults.ABORTED
             self._means.breaker.note_success(route)
         if not blame.needs_probe(outcome):
             return outcome

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 
-from shared.errors import FatalError, UnavailableError
+from shared.errors import FatalError, StoreError, UnavailableError
 from shared.fleet import WorkerState, WorkerStatus
 from shared.store.claims import HEARTBEAT_INTERVAL
 from shared.store.leases import Leases
@@ -14,6 +14,7 @@ from worker.admission import Admission
 from worker.engine.monitor import Monitor
 from worker.examiner import Examiner
 from worker.runner import Runner
+from worker.store_errors import StoreErrorLog
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Heartbeat:
         self._examiner = examiner
         self._reported: object = None
         self._news = asyncio.Event()
+        self._errors = StoreErrorLog("A heartbeat")
 
     def hurry_if_changed(self) -> None:
         """A new model or state should not wait for the next beat."""
@@ -47,6 +49,9 @@ class Heartbeat:
                 await self._beat()
                 if not reachable:
                     log.info("Redis is back.")
+                reachable = True
+            except StoreError as error:
+                self._errors.note(error)
                 reachable = True
             except UnavailableError as error:
                 if error.error.code == "newer_format":

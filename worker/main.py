@@ -5,8 +5,9 @@ import logging
 import secrets
 import socket
 from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 
-from shared.errors import UnavailableError
+from shared.errors import StoreError, UnavailableError
 from shared.settings import WorkerSettings
 from shared.store import Store, fitness, risks
 from worker.admission import Admission
@@ -20,6 +21,7 @@ from worker.idleness import stop_when_idle
 from worker.publisher import Publisher
 from worker.resume import Resumer
 from worker.runner import Runner
+from worker.store_errors import despite_store_errors
 from worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,10 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
         watchdog = Watchdog(engine, monitor, runner, settings.hang_timeout)
         examiner = Examiner(store.fleet, runner, monitor, admission)
         heartbeat = Heartbeat(store.leases, runner, monitor, admission, examiner)
+        watch_redis = partial(risks.watch, store.connection)
+        watch_idleness = partial(
+            stop_when_idle, store.fleet, runner, monitor, settings.exit_when_idle
+        )
         reachable = await fitness.check(store.connection)
         log.info("This is worker %s.", worker_id)
 
@@ -59,15 +65,15 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
                 duties = [
                     tasks.create_task(duty)
                     for duty in (
-                        store.channels.run(),
-                        risks.watch(store.connection),
+                        despite_store_errors("Subscribing", store.channels.run),
+                        despite_store_errors("Checking Redis", watch_redis),
                         monitor.run(on_look),
                         breaker.run(on_look),
                         publisher.run(),
                         heartbeat.run(reachable),
                         watchdog.run(),
-                        examiner.run(),
-                        stop_when_idle(store.fleet, runner, monitor, settings.exit_when_idle),
+                        despite_store_errors("Diagnosing", examiner.run),
+                        despite_store_errors("Looking for queued work", watch_idleness),
                     )
                 ]
                 # arq stops by cancelling its main task, and the jobs that are left with it.
@@ -78,7 +84,14 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
                 for duty in duties:
                     duty.cancel()
 
+        await _leave(store, worker_id)
+    log.info("Stopped.")
+
+
+async def _leave(store: Store, worker_id: str) -> None:
+    try:
         with suppress(UnavailableError, TimeoutError):
             async with asyncio.timeout(LEAVING):
                 await store.leases.leave(worker_id)
-    log.info("Stopped.")
+    except StoreError as error:
+        log.error("Leaving the fleet failed. %s", error)

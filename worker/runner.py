@@ -17,7 +17,7 @@ from typing import Any
 
 import arq
 
-from shared.errors import JobError, UnavailableError
+from shared.errors import JobError, StoreError, UnavailableError
 from shared.jobs import MAX_SECONDS, Priority, Request
 from shared.outcomes import Answered, Failed, HandedBack, Outcome
 from shared.store import Store, keys, records
@@ -27,6 +27,7 @@ from worker.admission import Admission
 from worker.attempt import Attempt, Means
 from worker.quarantine import Quarantine
 from worker.speed import Speedometer
+from worker.store_errors import StoreErrorLog
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +68,8 @@ class Runner(arq.Worker):
         self._quarantine = Quarantine()
         self._wake = asyncio.Event()
         self._turn = 0
+        self._claim_errors = StoreErrorLog("Claiming jobs")
+        self._job_errors = StoreErrorLog("Reading or ending a job")
 
     @property
     def held(self) -> list[Claim]:
@@ -96,6 +99,9 @@ class Runner(arq.Worker):
                     await self._poll_iteration()
                 await asyncio.sleep(0)
             except UnavailableError:  # The heartbeat logs the outage.
+                await asyncio.sleep(RETRY_DELAY)
+            except StoreError as error:
+                self._claim_errors.note(error)
                 await asyncio.sleep(RETRY_DELAY)
 
     def handle_sig_wait_for_completion(self, signum: Signals) -> None:
@@ -164,6 +170,9 @@ class Runner(arq.Worker):
             # If arq cannot fetch the request, the store takes the claim back at a heartbeat.
             with suppress(UnavailableError), self._store.connection.reaching():
                 await self.run_job(job_id, score=time.time_ns() // 1_000_000)
+        except StoreError as error:
+            self._job_errors.note(error)
+            await self._finish(self.attempts[job_id], Failed(error.error))
         finally:
             self._vacate(job_id)
             self._quarantine.end(job_id)
@@ -172,7 +181,11 @@ class Runner(arq.Worker):
 
     async def _attempt(self, ctx: dict[Any, Any], request: Request) -> None:
         attempt = self.attempts[ctx["job_id"]]
-        outcome = await attempt.run(request)
+        try:
+            outcome = await attempt.run(request)
+        except StoreError as error:
+            self._job_errors.note(error)
+            outcome = Failed(error.error)
         self._vacate(ctx["job_id"], outcome)
         await attempt.conclude(outcome)
 
@@ -196,11 +209,20 @@ class Runner(arq.Worker):
         if attempt := self.attempts.get(job_id):
             await self._finish(attempt, _UNREADABLE)
 
-    async def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
+    async def _finish(
+        self, attempt: Attempt, outcome: Outcome, *, is_last_try: bool = False
+    ) -> None:
         """An answer that took a GPU's time is kept for as long as it takes Redis to come back."""
         claim = attempt.claim
         finish = partial(self._store.claims.finish, claim, outcome, attempt.stream.seq)
-        accepted = await despite_outages(finish)
+        try:
+            accepted = await despite_outages(finish)
+        except StoreError as error:
+            self._job_errors.note(error)
+            # If even its failure cannot be stored, the store takes the claim back at a heartbeat.
+            if not is_last_try:
+                await self._finish(attempt, Failed(error.error), is_last_try=True)
+            return
         attempt.report(outcome if accepted else None)
         if isinstance(outcome, Answered):
             self.speedometer.note_answer(claim.model, attempt.seconds, outcome.tokens[1])

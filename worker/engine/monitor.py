@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MODELS_INTERVAL = 3.0
 DOWN_INTERVAL = 0.5
 TICK = 0.02
-# Seconds between the extra samples that `fresh_load` takes, each of which costs vLLM some 15 ms.
+# Seconds between the extra samples that `count_aborts` takes, each of which costs vLLM some 15 ms.
 FRESH_INTERVAL = 0.1
 
 
@@ -32,6 +32,7 @@ class Monitor:
     def __init__(self, engine: Engine, observer: Observer) -> None:
         self.cards: list[ModelCard] = []
         self.load: Load | None = None
+        self.aborts: float | None = None  # by the last sample, even if it has gone down since
         self.cause = "it has not answered yet"  # of its being down, while it is
         self.is_silent = False
         self.is_hung = False  # which no look can tell, so the watchdog says
@@ -44,6 +45,7 @@ class Monitor:
         self._looked_at = -math.inf
         self._refreshing = asyncio.Lock()
         self._refreshed_at = -math.inf
+        self._fresh_aborts: float | None = None
         self._last_news = ""
         self._warned_of_no_load = False
 
@@ -94,17 +96,22 @@ class Monitor:
                 self._looked_at = began_at
         return self._is_up
 
-    async def fresh_load(self) -> Load | None:
-        """A sample that begins after this call, or None. Callers that ask together share one."""
+    async def count_aborts(self) -> float | None:
+        """The requests that the engine has aborted, by a sample that begins after this call.
+
+        None if the engine gives no sample. Callers that ask together share one.
+        """
         asked_at = time.monotonic()
         async with self._refreshing:
             if self._refreshed_at <= asked_at:
                 await asyncio.sleep(max(0, self._refreshed_at + FRESH_INTERVAL - time.monotonic()))
                 began_at = time.monotonic()
+                aborts = None
                 with self._noting_down():
                     await self._sample()
-                self._refreshed_at = began_at
-        return self.load
+                    aborts = self.aborts
+                self._refreshed_at, self._fresh_aborts = began_at, aborts
+            return self._fresh_aborts
 
     @contextmanager
     def _noting_down(self) -> Iterator[None]:
@@ -131,6 +138,7 @@ class Monitor:
 
     async def _sample(self) -> None:
         self.load = await self._engine.load()
+        self.aborts = self.load.aborts if self.load else None
         self._observer.observe(self.load, time.monotonic())
         if self.load is None and not self._warned_of_no_load:
             self._warned_of_no_load = True

@@ -15,12 +15,12 @@ REFUSAL = '{"object": "error", "message": "No chats.", "type": "BadRequestError"
 WHOLE = '{"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}'
 
 
-async def stream_answered_with(text, content_type):
+async def stream_answered_with(text, content_type, on_choices=lambda *_: None):
     async def reply(_):
         return web.Response(text=text, content_type=content_type)
 
     async with RawTestServer(reply) as server, aclosing(Engine(str(server.make_url("")))) as engine:
-        return await engine.answer(Request(Endpoint.CHAT, True, b"{}")), engine
+        return await engine.answer(Request(Endpoint.CHAT, True, b"{}"), on_choices), engine
 
 
 async def test_a_refusal_that_comes_with_200_in_place_of_a_stream_fails_with_its_message():
@@ -37,3 +37,12 @@ async def test_a_whole_answer_does_not_pass_for_a_stream_that_no_viewer_has_seen
 async def test_keep_alives_are_no_sign_of_life(more, is_alive):
     _, engine = await stream_answered_with(": keep-alive\n\n" * 2 + more, "text/event-stream")
     assert (engine.answered_at > -math.inf) is is_alive
+
+
+async def test_an_exception_of_the_workers_own_is_not_taken_for_the_engines():
+    def publish(*_):
+        raise TypeError("a bug")
+
+    chunk = 'data: {"choices": [{"delta": {"content": "Hi"}}]}\n\n'
+    with pytest.raises(TypeError, match="a bug"):
+        await stream_answered_with(chunk, "text/event-stream", publish)

@@ -24,3 +24,16 @@ def test_the_old_name_for_the_kv_cache_is_read():
 
 def test_absent_is_not_zero():
     assert read_load(b"process_cpu_seconds_total 4.0\n") is None
+
+
+def test_aborts_are_summed_and_one_sleeping_engine_is_enough():
+    page = b"""vllm:num_requests_running 0
+vllm:num_requests_waiting 0
+vllm:request_success_total{engine="0",finished_reason="stop",model_name="m"} 9.0
+vllm:request_success_total{engine="0",finished_reason="abort",model_name="m"} 1.0
+vllm:request_success_total{engine="1",finished_reason="abort",model_name="m"} 2.0
+vllm:engine_sleep_state{engine="0",model_name="m",sleep_state="awake"} 1.0
+vllm:engine_sleep_state{engine="0",model_name="m",sleep_state="discard_all"} 0.0
+"""
+    assert (read_load(page).aborts, read_load(page).is_asleep) == (3, False)
+    assert read_load(page + b'vllm:engine_sleep_state{engine="1",sleep_state="awake"} 0').is_asleep

@@ -1,0 +1,78 @@
+"""No answer is large enough to cost the worker its lease."""
+
+import asyncio
+import json
+from itertools import repeat
+
+import pytest
+
+from bench.simulator.faults import Fault
+from shared.jobs import Endpoint, Request
+from shared.outcomes import Answered
+from tests.driving import ENDLESS, chat, until
+from worker.engine.replies import LARGE_ANSWER, MAX_ANSWER, TOO_LARGE, ReplyReader
+
+MEGABYTE = 1 << 20
+
+
+def completion(size):
+    return json.dumps({"choices": [{"text": "x" * size, "finish_reason": "stop"}]})
+
+
+def request(stream):
+    return Request(Endpoint.COMPLETIONS, stream, b"{}")
+
+
+async def arriving(reads):
+    for read in reads:
+        yield read
+
+
+@pytest.mark.parametrize(
+    "read",
+    [b"x" * MEGABYTE, b"data: " + b"x" * MEGABYTE + b"\n", f"data: {completion(MEGABYTE)}\n\n"],
+    ids=["one line", "one event", "many events"],
+)
+async def test_a_stream_without_end_is_read_only_up_to_the_limit(read):
+    reads = repeat(read if isinstance(read, bytes) else read.encode(), 100)
+    assert await ReplyReader().stream(request(True), arriving(reads), lambda *_: None) == TOO_LARGE
+    assert 100 - len(list(reads)) <= MAX_ANSWER // MEGABYTE + 1
+
+
+@pytest.mark.parametrize("status", [200, 400])
+async def test_a_body_without_end_is_read_only_up_to_the_limit(status):
+    reads = repeat(b"x" * MEGABYTE, 100)
+    outcome = await ReplyReader().whole(request(False), status, arriving(reads))
+    assert outcome.error.status == (413 if status == 200 else status)
+    assert 100 - len(list(reads)) == MAX_ANSWER // MEGABYTE + 1
+
+
+async def test_the_fields_that_every_chunk_repeats_do_not_count():
+    chunk = {"id": "x" * MEGABYTE, "choices": [{"text": "a", "finish_reason": "stop"}]}
+    reads = [*repeat(f"data: {json.dumps(chunk)}\n\n".encode(), 40), b"data: [DONE]\n\n"]
+    outcome = await ReplyReader().stream(request(True), arriving(reads), lambda *_: None)
+    assert isinstance(outcome, Answered)
+
+
+async def test_other_tasks_run_between_large_answers_that_arrive_together():
+    reader, body = ReplyReader(), completion(2 * LARGE_ANSWER).encode()
+    tasks = [
+        asyncio.create_task(reader.whole(request(False), 200, arriving([body]))) for _ in range(4)
+    ]
+    ended = set()
+    while not all(task.done() for task in tasks):
+        ended.add(sum(task.done() for task in tasks))
+        await asyncio.sleep(0)
+    assert ended == {0, 1, 2, 3}
+
+
+async def test_an_answer_past_the_limit_fails_alone_and_one_below_it_succeeds(fleet, engine):
+    stream = await fleet.submit(chat(stream=True, max_tokens=ENDLESS))
+    await until(lambda: engine.received)
+    sizes = MAX_ANSWER, MAX_ANSWER - 100
+    engine.faults.requests = [Fault(kind="garbage", body=completion(size)) for size in sizes]
+    job = await fleet.run({"prompt": "a"})
+    assert (job["attempts"], job["error"]["code"]) == (1, "answer_too_large")
+    assert len((await fleet.run({"prompt": "a"}))["text"]) == sizes[1]
+    job = await fleet.job(stream)
+    assert (job["status"], job["attempts"], len(engine.received)) == ("running", 1, 3)

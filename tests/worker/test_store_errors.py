@@ -1,0 +1,51 @@
+"""A command that Redis rejects is logged, and stops only its own job."""
+
+import pytest
+
+from bench.simulator.server import MODEL
+from shared.store import keys
+from tests.driving import chat, until
+
+
+async def make_wrong_type(store, key):
+    """Every command for a string, a hash or a sorted set fails on a set."""
+    async with store.connection.redis.pipeline() as transaction:
+        await transaction.delete(key).sadd(key, "wrong").execute()
+
+
+async def test_a_job_whose_request_cannot_be_read_fails_alone(stack, api, store, engine):
+    damaged, sound = await api.submit(chat()), await api.submit(chat())
+    await make_wrong_type(store, keys.REQUEST(damaged["id"]))
+    worker = await stack.worker(engine.url)
+    assert (await api.ended(sound))["status"] == "succeeded"
+    job = await api.ended(damaged)
+    assert (job["status"], job["attempts"], job["error"]["code"]) == ("failed", 1, "internal_error")
+    assert "WRONGTYPE" in worker.log.read_text()
+    assert f'{{cause="engine_error",model="{MODEL}"}} 0.0' in (await api.get("/metrics")).text
+
+
+@pytest.mark.parametrize(
+    ("key", "activity"),
+    [
+        (keys.BACKING_OFF(MODEL), "Claiming jobs"),
+        (keys.MODEL_CARDS(), "A heartbeat"),
+        (keys.QUEUED_COUNTS(), "Diagnosing"),
+    ],
+)
+async def test_a_loop_logs_a_rejected_command_once_and_goes_on(fleet, worker, store, key, activity):
+    async def rejections():
+        errors = await store.connection.redis.info("errorstats")
+        return sum(each["count"] for each in errors.values())
+
+    await make_wrong_type(store, key)
+    await until(lambda: f"{activity} failed" in worker.log.read_text())
+    before = await rejections()
+
+    async def has_tried_again():
+        return await rejections() >= before + 4
+
+    await until(has_tried_again)
+    await store.connection.redis.delete(key)
+    assert (await fleet.run(chat()))["status"] == "succeeded"
+    assert worker.log.read_text().count(f"{activity} failed") == 1
+    assert "unavailable" not in worker.log.read_text()
