@@ -134,6 +134,13 @@ class Client:
                 if batch.status.ended and after >= counts.completed + counts.failed:
                     return
 
+    def file_lines(self, file_id: str) -> Iterator[bytes]:
+        """A stored file's lines. After a lost connection they start again from the first."""
+        for line in self._lines(lambda: f"/v1/files/{file_id}/content"):
+            if line is None:
+                return
+            yield line
+
     def _lines(self, path: Callable[[], str]) -> Iterator[bytes | None]:
         """The lines of a stream that is opened again and again. None marks each orderly end."""
         heard_at = time.monotonic()

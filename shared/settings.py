@@ -281,7 +281,12 @@ class BatchSettings(ClientSettings):
     template: Name | None = Field(
         default=None, title="TEXT", description="The prompt, with {column} for a row's cells."
     )
-    system: Name | None = Field(default=None, title="TEXT", description="A system message.")
+    system: Name | None = Field(
+        default=None, title="TEXT", description="A system message, filled in like the template."
+    )
+    keep_braces: tuple[Name, ...] = Field(
+        default=(), title="NAME", description="Send {NAME} as it is, though it is like a column."
+    )
     model: Name | None = Field(
         default=None, title="NAME", description="The model for every row, whatever a row says."
     )

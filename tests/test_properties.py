@@ -90,6 +90,8 @@ def test_rows_read_back_as_they_were_saved(tmp_path, cells, kind, encoding, line
         table.writerows([rows[0], *(row.values() for row in rows)])
     path = tmp_path / f"rows{kind if len(kind) > 1 else '.csv'}"
     found = read(path, saved.getvalue().replace("\n", line_end).encode(encoding))
+    if len(kind) == 1:  # A table's cells keep the line breaks that they were saved with.
+        rows = [row | {"prompt": row["prompt"].replace("\n", line_end)} for row in rows]
     assert [(row.fields, row.flaw) for row in found] == [(row, None) for row in rows]
 
 

@@ -22,6 +22,10 @@ class Spool:
     def __contains__(self, row: int) -> bool:
         return self._offsets[row] >= 0
 
+    def __iter__(self) -> Iterator[bytes]:
+        """The lines in the order of their rows."""
+        return filter(None, map(self.get, range(len(self._offsets))))
+
     def put(self, row: int, line: bytes) -> None:
         """Every `put` comes before the first `get`."""
         self._offsets[row] = self._size

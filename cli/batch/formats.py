@@ -63,6 +63,11 @@ def as_json(record: Json) -> bytes:
     return to_json(record, inf_nan_mode="null")
 
 
+def with_line_feeds(json: bytes) -> bytes:
+    """For comparing JSON whose strings may have their line breaks in another form."""
+    return json.replace(rb"\r\n", rb"\n").replace(rb"\r", rb"\n")
+
+
 def _inert(cell: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     return "'" + cell if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

@@ -7,9 +7,11 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from cli.batch.files import replacing
+from cli.batch.recipe import Recipe
 from shared.errors import FatalError
 
-FORMAT_VERSION = 1
+# Version 1 had one hash in place of each `Recipe`, and no `answers`.
+FORMAT_VERSION = 2
 
 
 class StartedBatch(BaseModel):
@@ -18,15 +20,18 @@ class StartedBatch(BaseModel):
     requests: str  # their SHA-256
     key: str  # the Idempotency-Key, for when the reply with the id is lost
     batch_id: str | None = None
+    recipe: Recipe | None = None
 
     @classmethod
-    def new(cls, requests: str) -> Self:
-        return cls(requests=requests, key=secrets.token_hex(16))
+    def new(cls, requests: str, recipe: Recipe) -> Self:
+        return cls(requests=requests, key=secrets.token_hex(16), recipe=recipe)
 
 
 class Written(BaseModel):
-    recipe: str  # the SHA-256 of the input and of the flags that shape its requests
-    output: str  # and of the output, so that a file that has been changed since is not ours
+    recipe: Recipe | str
+    output: str  # the SHA-256 of the output, so that a file that has been changed since is not ours
+    # The rows that succeeded, by the hash of the flags that they ran with.
+    answers: dict[str, int] = {}
     batch_id: str | None = None  # the batch whose results it took in
 
 
@@ -62,6 +67,7 @@ class Journal(_Versioned):
             self.started = None
 
     def save(self, output: Path) -> None:
+        self.format = FORMAT_VERSION
         with replacing(_beside(output)) as draft:
             draft.write_text(self.model_dump_json() + "\n")
 

@@ -1,7 +1,8 @@
 """A record of the output: a row's own fields, joined with its result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from cli.batch.extras import EXTRA_COLUMN, extras_of
 from cli.batch.row import Row, RowError
 from cli.batch.schema import Schema
 from shared.jobs import Json, text_of
@@ -25,10 +26,28 @@ class Records:
         taken = [*fixed, *self._own.values()]
         self._properties = _renamed(schema.properties if schema else [], taken, "answer_")
         self._blank: Json = dict.fromkeys([*RESULT_COLUMNS, *self._properties.values(), *last])
-        self.columns = [*self._own.values(), *self._blank]
+        self._fixed_columns = [*self._own.values(), *self._blank]
+        self._extra_columns: dict[str, None] = {}
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self._fixed_columns, *self._extra_columns]
+
+    def add_columns_for(self, results: Iterable[Json]) -> None:
+        """A table's header comes first, so it must know what its results hold."""
+        if self._whole == OUTPUT:
+            return
+        for result in results:
+            if not result["error"]:
+                self.keep_extra_columns(self._extras(result["response"]["body"]))
+
+    def keep_extra_columns(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._fixed_columns and EXTRA_COLUMN.fullmatch(name):
+                self._extra_columns[name] = None
 
     def own_fields(self, row: Row) -> Json:
-        return {self._own[name]: value for name, value in row.fields.items()}
+        return {self._own[name]: value for name, value in row.writable_fields().items()}
 
     def join(self, row: Row, result: Json) -> Json:
         record = self.own_fields(row) | self._blank
@@ -42,11 +61,7 @@ class Records:
             "prompt_tokens": usage.get("prompt_tokens", usage.get("input_tokens")),
             "completion_tokens": usage.get("completion_tokens", usage.get("output_tokens")),
         }
-        if self._whole == OUTPUT:
-            record[OUTPUT] = output
-        elif self._whole == EMBEDDING:
-            vectors = [each.get(EMBEDDING) for each in output.get("data") or ()]
-            record[EMBEDDING] = vectors[0] if len(vectors) == 1 else vectors or None
+        record |= {OUTPUT: output} if self._whole == OUTPUT else self._extras(output)
         if not self._schema:
             return record
         try:
@@ -54,6 +69,14 @@ class Records:
         except RowError as flaw:
             return record | {"error": str(flaw)}
         return record | {column: answer.get(name) for name, column in self._properties.items()}
+
+    def _extras(self, output: Json) -> Json:
+        extras = {}
+        for name, value in extras_of(output).items():
+            while name in self._fixed_columns and name != self._whole:
+                name = "answer_" + name
+            extras[name] = value
+        return extras
 
 
 def _finish_reason(output: Json) -> str | None:

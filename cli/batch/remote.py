@@ -2,12 +2,16 @@
 
 import gzip
 import hashlib
-from itertools import chain
+from collections.abc import Generator
+from contextlib import closing
+from itertools import chain, zip_longest
 from typing import IO
 
 import orjson
+from pydantic_core import from_json
 
 from cli.batch.files import Spool
+from cli.batch.formats import with_line_feeds
 from cli.batch.journal import StartedBatch
 from cli.batch.output import OutputFile
 from cli.batch.progress import Meter
@@ -36,6 +40,14 @@ class Upload:
         self._gzip.close()
         self._file.seek(0)
         return self._file, self._digest.hexdigest()
+
+    def lines(self) -> Generator[bytes]:
+        """After `finish`."""
+        try:
+            with gzip.open(self._file) as lines:
+                yield from (line.rstrip(b"\n") for line in lines)
+        finally:
+            self._file.seek(0)
 
 
 def run_remotely(
@@ -87,16 +99,16 @@ def _start_or_pick_up(
     file, requests = upload.finish()
     started = output.journal.started
     is_same = started is not None and started.requests == requests
-    if earlier := _find(client, started):
-        if is_same:
+    if started and (earlier := _find(client, started)):
+        if is_same or (not started.recipe and _has_same_rows(client, earlier, upload)):
             kept = earlier.completion_window
             window = "" if kept == settings.window else f", which keeps its --window of {kept}"
             note(f"Picking up {earlier.id}{window}.")
             return earlier
-        _give_up(earlier, client, settings)
+        _give_up(earlier, client, settings, _differences(started, output))
     # The key is kept only where the reply to it was never heard.
     if not (started and is_same and not started.batch_id):
-        started = output.journal.started = StartedBatch.new(requests)
+        started = output.journal.started = StartedBatch.new(requests, output.recipe)
         output.save_journal()
     batch = client.start_batch(file, settings.window, f"{started.key} {settings.window}")
     started.batch_id = batch.id
@@ -105,17 +117,48 @@ def _start_or_pick_up(
     return batch
 
 
-def _give_up(earlier: Batch, client: Client, settings: BatchSettings) -> None:
+def _has_same_rows(client: Client, batch: Batch, upload: Upload) -> bool:
+    """Compare row by row with a batch whose record is of version 1.
+
+    That version changed a cell's line breaks to line feeds, and ran or refused some other rows.
+    """
+    has_common_row = False
+    try:
+        with closing(upload.lines()) as lines:
+            for ours, sent in zip_longest(lines, client.file_lines(batch.input_file_id)):
+                if ours is None or sent is None:
+                    return False
+                if ours and sent:
+                    if from_json(with_line_feeds(ours)) != from_json(with_line_feeds(sent)):
+                        return False
+                    has_common_row = True
+    except RefusedError as refusal:
+        if refusal.code != "file_not_found":
+            raise
+    return has_common_row
+
+
+def _differences(started: StartedBatch, output: OutputFile) -> str:
+    if not started.recipe:
+        return "the rows or the flags"
+    named = output.recipe.differences(started.recipe)
+    return ", ".join(named) or "the rows to run, as by --limit or --retry-failed"
+
+
+def _give_up(earlier: Batch, client: Client, settings: BatchSettings, differences: str) -> None:
     """Its answers have been paid for, so that takes a sign from the user."""
-    cancel = f"stoker cancel{client.flags} {earlier.id}"
     is_unwanted = earlier.status in (BatchStatus.CANCELLING, BatchStatus.CANCELLED)
     if is_unwanted or settings.overwrite or earlier.status is BatchStatus.FAILED:
-        still = "" if is_unwanted or earlier.status.ended else f" It is still running: {cancel}"
-        return note(f"The file or the flags have changed, so {earlier.id} is left behind.{still}")
+        if earlier.status.ended:
+            return note(f"{earlier.id} is left behind. What differs: {differences}.")
+        client.cancel_batch(earlier.id)  # Nothing would ever read its answers.
+        return note(f"{earlier.id} is cancelled. What differs: {differences}.")
+    cancel = f"stoker cancel{client.flags} {earlier.id}"
     way_out = "" if earlier.status.ended else f" with `{cancel}` or"
     raise FatalError(
-        f"{settings.output} has yet to get the answers of {earlier.id}, which had other rows or "
-        f"flags. Run that command again first, or give them up{way_out} with --overwrite."
+        f"{settings.output} has yet to get the answers of {earlier.id}, which another command "
+        f"started. What differs: {differences}. Run that command again first, or give them "
+        f"up{way_out} with --overwrite."
     )
 
 
@@ -124,8 +167,8 @@ def _forget(output: OutputFile) -> None:
     output.save_journal()
 
 
-def _find(client: Client, started: StartedBatch | None) -> Batch | None:
-    if not started or not started.batch_id:
+def _find(client: Client, started: StartedBatch) -> Batch | None:
+    if not started.batch_id:
         return None
     try:
         return client.batch(started.batch_id)

@@ -1,32 +1,36 @@
 """Makes a line for the batch of each row."""
 
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from pydantic_core import from_json
-
 from api import inputs
+from api.batches.characters import HALF_CHARACTER, has_surrogates, model_input
 from cli.batch.images import image_url
+from cli.batch.options import COMMON_OPTIONS, for_responses, request_options
+from cli.batch.request_rows import (
+    REQUEST_COLUMNS,
+    given_request,
+    nested_options,
+    refuse_broken_request,
+)
 from cli.batch.row import PROMPT, Row, RowError
 from cli.batch.schema import Schema
-from cli.batch.template import Template, as_text, listed, names_in
+from cli.batch.template import Template, as_text, is_empty, listed, names_in
+from cli.batch.text import wrong_encoding
 from shared.errors import FatalError
 from shared.jobs import Endpoint, Json
 from shared.settings import BatchSettings
 
-_REQUEST_COLUMNS = ("body", "messages")
-_URLS = tuple(Endpoint)
-_NOT_SENT = ("custom_id", "method", "url")
-_FLAGS_WITHOUT_USE = {
-    Endpoint.COMPLETIONS: ("system", "image"),
-    Endpoint.EMBEDDINGS: ("system", "image", "max_tokens", "schema_file"),
-}
+_MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*(["'])role\1\s*:.*\}\s*\]\s*""", re.DOTALL)
 
 
 def wanted_columns(settings: BatchSettings) -> list[str]:
-    own = names_in(settings.template) if settings.template else [PROMPT, *_REQUEST_COLUMNS]
-    return [*own, settings.image] if settings.image else own
+    """The names of the columns that the flags may read."""
+    names = names_in(settings.template) if settings.template else [PROMPT, *REQUEST_COLUMNS]
+    names += names_in(settings.system or "")
+    names += [name.partition(".")[0] for name in names if "." in name]
+    return [*names, settings.image] if settings.image else names
 
 
 class Requests:
@@ -36,122 +40,160 @@ class Requests:
         self._settings = settings
         self._endpoint = settings.endpoint or Endpoint.CHAT
         self._folder = folder
-        self._options = _options(settings, schema)
+        self._columns = columns
+        self._options = request_options(settings, schema)
         self._prompt_column = _like(PROMPT, columns)
-        self.template = _template(settings, columns)
-        for name in _FLAGS_WITHOUT_USE.get(self._endpoint, ()):
-            if getattr(settings, name):
-                flag = name.removesuffix("_file").replace("_", "-")
-                raise FatalError(f"--{flag} has no use with --endpoint {self._endpoint}.")
-        if settings.image and settings.image not in columns:
-            raise FatalError(f"--image must name one of the columns: {listed(columns)}.")
-        if not (self.template or self._prompt_column or set(_REQUEST_COLUMNS) & set(columns)):
-            raise FatalError(
-                f"The file has no column `{PROMPT}`. Say what to ask, as in "
-                f"--template '{{{columns[0] if columns else PROMPT}}}'. "
-                f"Its columns: {listed(columns)}."
+        self._template = self._parsed("--template", settings.template)
+        self._system = self._parsed("--system", settings.system)
+        self._templates = [each for each in (self._template, self._system) if each]
+        self._check_columns()
+
+    def notes(self) -> list[str]:
+        """What the user may expect to be filled in or sent, and is not."""
+        strays = dict.fromkeys(name for each in self._templates for name in each.strays)
+        notes = [f"{{{name}}} is like no column, so it stays in the prompt." for name in strays]
+        unsent = [name for name in self._columns if name in (*COMMON_OPTIONS, "system")]
+        if unsent and not self._templates and not set(REQUEST_COLUMNS) & set(self._columns):
+            notes.append(
+                f"These columns are copied, and not sent: {listed(unsent)}. A row's own options "
+                "go in `sampling_params`, and --system can name a column."
             )
+        return notes
 
     def line(self, row: Row) -> Json:
         if row.flaw:
             raise RowError(row.flaw)
-        given = None if self.template else _given_request(row.fields)
-        url, body = given or (self._endpoint, self._own_body(row.fields))
-        options = self._for_responses() if url == Endpoint.RESPONSES else self._options
-        body = body | {name: value for name, value in options.items() if name not in body}
+        fields = row.writable_fields()
+        given = None if self._template else given_request(fields, self._settings.endpoint)
+        if fields is not row.fields:
+            self._refuse_damaged_cells(row, is_request=bool(given))
+        url, body = given or (self._endpoint, self._own_body(fields))
+        options = for_responses(self._options) if url == Endpoint.RESPONSES else self._options
+        body = body | {name: value for name, value in options.items() if body.get(name) is None}
         if model := self._settings.model:
             body["model"] = model
-        if isinstance(messages := body.get("messages"), list):
-            body["messages"] = self._with_system(self._with_image(messages, row.fields))
-        url = url or self._settings.endpoint
+        body = self._with_system(url, self._with_image(body, fields), fields)
         return {"url": url, "body": body} if url else {"body": body}
 
-    def _for_responses(self) -> Json:
-        """That route has its own names for what the flags set."""
-        options = dict(self._options)
-        renamed = {
-            "instructions": self._settings.system,
-            "max_output_tokens": options.pop("max_tokens", None),
-        }
-        match options.pop("response_format", None):
-            case {"json_schema": dict(schema)}:
-                renamed["text"] = {"format": {"type": "json_schema", **schema}}
-            case other:
-                renamed["text"] = other and {"format": other}
-        return {name: value for name, value in renamed.items() if value} | options
+    def _parsed(self, flag: str, text: str | None) -> Template | None:
+        return Template(flag, text, self._columns, self._settings.keep_braces) if text else None
+
+    def _check_columns(self) -> None:
+        columns, image = self._columns, self._settings.image
+        if image and image not in columns:
+            raise self._missing("--image must name one of the columns.")
+        if self._template:
+            if not image and not any(each.has_columns for each in self._templates):
+                raise self._missing("--template names no column. Put one in braces.")
+        elif not self._prompt_column and not set(REQUEST_COLUMNS) & set(columns):
+            example = "Describe this." if image else f"{{{columns[0] if columns else PROMPT}}}"
+            raise self._missing(
+                f"The file has no column `{PROMPT}`. Say what to ask, as in --template '{example}'."
+            )
+
+    def _missing(self, problem: str) -> FatalError:
+        return MissingColumnError(f"{problem} The columns: {listed(self._columns)}.")
+
+    def _refuse_damaged_cells(self, row: Row, *, is_request: bool) -> None:
+        """Bytes that cannot be decoded stop the command, since every row may be misread."""
+        for name, cell in self._cells_in_prompt(row.fields, is_request=is_request).items():
+            if not has_surrogates(cell):
+                continue
+            if row.has_undecoded_bytes:
+                raise wrong_encoding(row.line, self._settings.encoding)
+            raise RowError(f"Its `{name}` {HALF_CHARACTER}")
+
+    def _cells_in_prompt(self, fields: Json, *, is_request: bool) -> Json:
+        if self._template:
+            cells = self._template.cells(fields)
+        elif not is_request:
+            name = self._prompt_column or PROMPT
+            cells = {name: fields.get(name)}
+        elif isinstance(body := fields.get("body"), dict):
+            cells = model_input(body) | {"messages": [body.get("messages"), fields.get("messages")]}
+        else:
+            cells = model_input(fields) | ({} if fields.get("messages") else {"body": body})
+        if image := self._settings.image:
+            cells[image] = fields.get(image)
+        return cells | (self._system.cells(fields) if self._system else {})
 
     def _own_body(self, fields: Json) -> Json:
-        if self.template:
-            text = self.template.fill(fields)
+        if self._template:
+            text, options = _filled(self._template, fields), {}
         else:
-            text = _prompt(fields.get(self._prompt_column or PROMPT))
-        if not text.strip():
-            raise RowError("Its prompt is empty.")
+            text, options = _prompt(fields, self._prompt_column or PROMPT), nested_options(fields)
         if self._endpoint is Endpoint.CHAT:
-            return {"messages": [{"role": "user", "content": text}]}
-        return {"input" if self._endpoint is Endpoint.EMBEDDINGS else "prompt": text}
+            return options | {"messages": [{"role": "user", "content": text}]}
+        return options | {"input" if self._endpoint is Endpoint.EMBEDDINGS else "prompt": text}
 
-    def _with_system(self, messages: list[object]) -> list[object]:
-        roles = [each.get("role") for each in messages if isinstance(each, dict)]
-        if not self._settings.system or "system" in roles or "developer" in roles:
-            return messages
-        return [{"role": "system", "content": self._settings.system}, *messages]
+    def _with_system(self, url: object, body: Json, fields: Json) -> Json:
+        """vLLM ignores a `system` beside `messages`, so that becomes a message too."""
+        messages, own = body.get("messages"), body.get("system")
+        if isinstance(messages, list):
+            roles = [each.get("role") for each in messages if isinstance(each, dict)]
+            if "system" in roles or "developer" in roles:
+                return body
+            if text := own if isinstance(own, str) and own else self._system_text(fields):
+                return body | {"messages": [{"role": "system", "content": text}, *messages]}
+        elif url == Endpoint.RESPONSES:
+            if "instructions" not in body and (text := self._system_text(fields)):
+                return body | {"instructions": text}
+        elif "prompt" in body and self._system:
+            raise RowError("Its request is a bare prompt, so --system has no place.")
+        return body
 
-    def _with_image(self, messages: list[object], fields: Json) -> list[object]:
+    def _system_text(self, fields: Json) -> str | None:
+        text = self._system.fill(fields) if self._system else ""
+        return text if text.strip() else None
+
+    def _with_image(self, body: Json, fields: Json) -> Json:
         if not (column := self._settings.image):
-            return messages
+            return body
         if not (cell := as_text(fields.get(column)).strip()):
             raise RowError(f"Its `{column}` is empty.")
         image = {"type": "image_url", "image_url": {"url": image_url(cell, self._folder)}}
-        match messages:
+        match body.get("messages"):
             case [*earlier, dict({"role": "user", "content": str(text)}) as last]:
-                return [*earlier, last | {"content": [image, {"type": "text", "text": text}]}]
+                content = [image, {"type": "text", "text": text}]
             case [*earlier, dict({"role": "user", "content": list(parts)}) as last]:
-                return [*earlier, last | {"content": [image, *parts]}]
-        raise RowError("Its last message is not a user's, so the image has no place.")
+                content = [image, *parts]
+            case _:
+                raise RowError("It does not end in a user's message, so the image has no place.")
+        return body | {"messages": [*earlier, last | {"content": content}]}
 
 
-def _options(settings: BatchSettings, schema: Schema | None) -> Json:
-    options = settings.model_dump(include={"max_tokens"}, exclude_none=True)
-    if schema:
-        options["response_format"] = schema.response_format
-    pairs = (param.partition("=") for param in settings.param)
-    return options | {name: from_json(value) for name, _, value in pairs}
-
-
-def _template(settings: BatchSettings, columns: Sequence[str]) -> Template | None:
-    return None if settings.template is None else Template(settings.template, columns)
+class MissingColumnError(FatalError):
+    """The file lacks a column that the flags need."""
 
 
 def _like(name: str, columns: Sequence[str]) -> str | None:
-    alike = [column for column in columns if column.casefold() == name]
+    alike = [column for column in columns if column.strip().casefold() == name]
     return name if name in alike else next(iter(alike), None)
 
 
-def _prompt(cell: object) -> str:
+def _filled(template: Template, fields: Json) -> str:
+    cells = template.cells(fields)
+    if cells and all(map(is_empty, cells.values())):
+        names = " and ".join(f"`{name}`" for name in cells)
+        raise RowError(f"Its prompt is empty: there is nothing in {names}.")
+    return template.fill(fields)
+
+
+def _prompt(fields: Json, column: str) -> str:
+    cell = fields.get(column)
+    if is_empty(cell):
+        refuse_broken_request(fields)
+        raise RowError("Its prompt is empty.")
+    text = as_text(cell)
+    if _is_messages(cell):
+        raise RowError("Its prompt holds chat messages. Name that field `messages`.")
+    if inputs.is_image(text):
+        raise RowError("Its prompt is a base64 image. Attach one with --image COLUMN.")
+    return text
+
+
+def _is_messages(cell: object) -> bool:
     match cell:
         case [{"role": _}, *_]:
-            raise RowError("Its prompt holds chat messages. Name that field `messages`.")
-        case str() if inputs.is_image(cell):
-            raise RowError("Its prompt is a base64 image. Attach one with --image COLUMN.")
-    return as_text(cell)
-
-
-def _given_request(fields: Json) -> tuple[object, Json] | None:
-    """The `url` and body of a row that is a request already."""
-    body = _decoded(fields.get("body"))
-    if isinstance(body, dict) and (fields.get("url") in _URLS or inputs.inferred_endpoint(body)):
-        return fields.get("url") or None, body
-    if isinstance(messages := _decoded(fields.get("messages")), list):
-        rest = {
-            name: v for name, v in fields.items() if name not in _NOT_SENT and v not in ("", None)
-        }
-        return Endpoint.CHAT, rest | {"messages": messages}
-    return None
-
-
-def _decoded(cell: object) -> object:
-    """A table holds JSON as text. A `body` that is an e-mail's, say, stays text."""
-    with suppress(ValueError):
-        return from_json(cell) if isinstance(cell, str) else cell
-    return cell
+            return True
+    return isinstance(cell, str) and bool(_MESSAGES_AS_TEXT.fullmatch(cell))

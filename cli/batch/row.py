@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from api.batches.characters import has_surrogates, without_surrogates
 from shared.jobs import Json
 
 PROMPT = "prompt"
@@ -14,6 +15,11 @@ class Row:
     line: int  # where it begins in the file
     fields: Json
     flaw: str | None = None  # why it cannot be run
+    has_undecoded_bytes: bool = False  # which its fields hold as lone surrogates
+
+    def writable_fields(self) -> Json:
+        """`fields` itself, or a copy with U+FFFD for whatever UTF-8 cannot hold."""
+        return without_surrogates(self.fields) if has_surrogates(self.fields) else self.fields
 
 
 class RowError(Exception):

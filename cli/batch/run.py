@@ -1,27 +1,28 @@
 """The command, from the first row read to the last one written."""
 
-import hashlib
 import json
 import re
+import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import islice
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 from pydantic_core import from_json, to_json
 
-from cli.batch.files import Spool, sha256_of
+from cli.batch.files import Spool
 from cli.batch.formats import Jsonl
 from cli.batch.output import OutputFile
 from cli.batch.records import EMBEDDING, OUTPUT, Records
 from cli.batch.remote import Upload, run_remotely
-from cli.batch.requests import Requests, wanted_columns
+from cli.batch.requests import MissingColumnError, Requests, wanted_columns
 from cli.batch.row import Row, RowError
-from cli.batch.rows import Rows, read_rows
+from cli.batch.rows import Rows, is_table, read_rows
 from cli.batch.schema import Schema
 from cli.batch.summary import Summary
+from cli.batch.template import names_in
 from cli.batch.text import encoding_of
 from cli.terminal import note
 from shared.errors import FatalError
@@ -33,7 +34,8 @@ from shared.settings import BatchSettings
 REQUESTS_SHOWN = 3
 ROWS_TRIED = 1_000
 
-_SHAPING = {"template", "system", "model", "max_tokens", "param", "image", "endpoint", "encoding"}
+_NO_HEADER = "They are read from the first row. If the file has no header, add one."
+_NAME = re.compile(r"\w[\w .-]*")
 _NO_RESULT = {"error": {"message": "The batch ended without a result for this row."}}
 
 
@@ -69,18 +71,19 @@ class _Run:
     def dry(self) -> bool:
         limit = self._settings.limit
         rows, requests = self._read(min(limit or ROWS_TRIED, ROWS_TRIED), folder=None)
-        for row in islice(rows, REQUESTS_SHOWN):
-            try:
-                line = json.dumps(requests.line(row), ensure_ascii=False)
-                print(printable(re.sub(r"(;base64,[\w+/]{20})[\w+/=]+", r"\1...", line)))
-            except RowError as flaw:
-                note(f"Line {row.line}: {flaw}")
+        for number, row in enumerate(rows):
+            if number < REQUESTS_SHOWN:
+                _show(requests, row)
+            elif row.has_undecoded_bytes:  # It may stop a real run.
+                with suppress(RowError):
+                    requests.line(row)
+        _note_undecoded_bytes(rows)
         note("Those are the first requests. Nothing was sent.")
         return True
 
     def whole(self) -> bool:
         settings = self._settings
-        output = OutputFile(settings, self._source, self._recipe(), self._spool)
+        output = OutputFile(settings, self._source, self._schema, self._spool)
         # Beside the output, since /tmp may be small, or be memory.
         folder = output.path.parent
         rows, requests = self._read(None if output.is_continued else settings.limit, folder)
@@ -97,35 +100,46 @@ class _Run:
                 message = f"Line {row.line}: {flaw}"
                 results.put(number, to_json({"error": {"message": message}}))
                 first_flaw = first_flaw or message
+        _note_undecoded_bytes(rows)
         if upload.count:
             batch_id = run_remotely(settings, upload, output, results)
-        elif output.is_continued:
-            note("There is nothing left to run. --overwrite runs every row anew.")
-        else:
+        elif not output.is_continued:
             raise FatalError(f"No row can be run. {first_flaw}")
+        elif not output.rows_left_out:
+            note("There is nothing left to run. --overwrite runs every row anew.")
 
         summary = Summary()
+        records.add_columns_for(map(from_json, results))
         joined = _joined(output.beside(rows, records), results, records, summary)
-        output.write(records.columns, joined, encoding, batch_id)
+        if upload.count or output.has_same_flags:
+            output.write(records.columns, joined, encoding, batch_id)
+        else:
+            deque(joined, maxlen=0)  # Only for the summary. These flags made no part of the output.
         note(summary.words(output.name))
+        _note_other_flags(output)
         return not summary.failed
 
     def _read(self, limit: int | None, folder: Path | None) -> tuple[Rows, Requests]:
         settings = self._settings
         source = read_rows(self._source, wanted_columns(settings), settings.encoding)
         rows = Rows(self._spool(folder), source, limit)
-        requests = Requests(settings, self._schema, rows.columns, self._source.parent)
-        for stray in requests.template.strays if requests.template else ():
-            note(f"{{{stray}}} is not a column, so it stays in the prompt as it is.")
+        # A trial must fill the names that the whole run will.
+        names = names_in(f"{settings.template or ''} {settings.system or ''}")
+        has_all = all(name in rows.columns for name in names if _NAME.fullmatch(name))
+        is_known = has_all or is_table(self._source)
+        columns = rows.columns if is_known else rows.columns_of_whole_file()
+        try:
+            requests = Requests(settings, self._schema, columns, self._source.parent)
+        except MissingColumnError as error:
+            if is_table(self._source):
+                raise FatalError(f"{error} {_NO_HEADER}") from None
+            raise
+        for each in requests.notes():
+            note(each)
         return rows, requests
 
     def _spool(self, folder: Path | None) -> IO[bytes]:
         return self._spools.enter_context(tempfile.TemporaryFile(dir=folder))
-
-    def _recipe(self) -> str:
-        flags = self._settings.model_dump(include=_SHAPING, exclude_defaults=True)
-        schema = self._schema and self._schema.response_format
-        return hashlib.sha256(to_json([sha256_of(self._source), flags, schema])).hexdigest()
 
     def _whole_column(self, output: OutputFile) -> str | None:
         if isinstance(output.format, Jsonl):
@@ -134,10 +148,35 @@ class _Run:
 
     def _encoding(self, output: OutputFile) -> str:
         """Excel needs the mark to read UTF-8, and scripts trip over it, so the input decides."""
-        saved_as = encoding_of(self._source)
-        if not (saved_as or self._settings.encoding):
-            note(f"{self._source} is not UTF-8, and is read as Windows-1252. See --encoding.")
-        return "utf-8" if saved_as == "utf-8" or isinstance(output.format, Jsonl) else "utf-8-sig"
+        is_plain = not self._settings.encoding and encoding_of(self._source) == "utf-8"
+        return "utf-8" if is_plain or isinstance(output.format, Jsonl) else "utf-8-sig"
+
+
+def _show(requests: Requests, row: Row) -> None:
+    try:
+        line = json.dumps(requests.line(row), ensure_ascii=sys.stdout.encoding != "utf-8")
+        print(printable(re.sub(r"(;base64,[\w+/]{20})[\w+/=]+", r"\1...", line)))
+    except RowError as flaw:
+        note(f"Line {row.line}: {flaw}")
+
+
+def _note_undecoded_bytes(rows: Rows) -> None:
+    if line := rows.first_undecoded_line:
+        note(
+            f"Line {line} has bytes that cannot be decoded, outside of any prompt. The output "
+            "has U+FFFD for such bytes, unless you name the file's encoding with --encoding."
+        )
+
+
+def _note_other_flags(output: OutputFile) -> None:
+    if kept := output.answers_of_other_flags:
+        rows = "1 row keeps its answer" if kept == 1 else f"{kept:,} rows keep their answers"
+        note(f"{rows} from an earlier run, with the earlier flags.")
+    if left_out := output.rows_left_out:
+        note(
+            f"Rows that are not yet in {output.name} were not run ({left_out:,}), since with other "
+            "flags --retry-failed runs only rows that failed. --overwrite runs every row anew."
+        )
 
 
 def _joined(

@@ -10,8 +10,13 @@ LINES_SHOWN = 5
 # An engine can quote a row in its error, which would make every failure a cause of its own.
 MAX_CAUSES = 1_000
 
-_LINE = re.compile(r"Line \d+: ")
-_PARTICULARS = re.compile(r"\d+|'[^']*'")
+_LINE = re.compile(r"\ALine \d+: ")
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+# What differs from row to row under one cause: numbers and quoted values.
+_PARTICULARS = re.compile(rf"(?<![^\W\d])\d+(?:[.,]\d+)*|{_QUOTED}")
+_QUOTED_NAME = re.compile(r"""(['"])[A-Za-z_][A-Za-z_.]*\1""")
+# vLLM prints each error of pydantic's as a Python dict. Its field and its message are the cause.
+_VALIDATION_ERROR = re.compile(rf"'loc': (\(.*?\)|{_QUOTED}), 'msg': ({_QUOTED})")
 
 
 @dataclass
@@ -32,8 +37,7 @@ class Summary:
         if not record["error"]:
             return
         self.failed += 1
-        message = " ".join(_LINE.sub("", str(record["error"]), count=1)[:300].split())
-        kind = _PARTICULARS.sub("", message)[:80]
+        message, kind = _cause_of(str(record["error"]))
         if kind in self._causes or len(self._causes) < MAX_CAUSES:
             cause = self._causes.setdefault(kind, _Cause(message))
             cause.rows += 1
@@ -57,3 +61,17 @@ class Summary:
         if others := self.failed - sum(cause.rows for cause in causes):
             lines.append(f"{others:>8,}  for other causes. See the column `error`.")
         return "\n".join(lines)
+
+
+def _cause_of(error: str) -> tuple[str, str]:
+    """The error as it is shown, and what it has in common with others of its cause."""
+    message, is_about_the_file = _LINE.subn("", " ".join(error[:2_000].split()))
+    if found := _VALIDATION_ERROR.search(message):
+        field = ".".join(re.findall(r"[\w-]+", found[1])).removeprefix("body.")
+        message = f"`{field}`: {found[2][1:-1]}"
+
+    def without_value(found: re.Match[str]) -> str:
+        """An engine quotes the names of fields too, and those tell its causes apart."""
+        return found[0] if not is_about_the_file and _QUOTED_NAME.fullmatch(found[0]) else ""
+
+    return message[:300], _PARTICULARS.sub(without_value, message)[:200]

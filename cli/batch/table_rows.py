@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import count, islice, zip_longest
 from typing import TextIO
 
+from api.batches.characters import has_surrogates
 from cli.batch.row import LONGEST_ROW, Row
-from cli.batch.text import numbered_lines
+from cli.batch.text import numbered_lines, wrong_encoding
 
 csv.field_size_limit(LONGEST_ROW)
 
@@ -22,6 +23,7 @@ _HEADER_WITHIN = 20
 _NO_ROW = re.compile(rf"[{_DELIMITERS}\s]*|sep=.\s*")
 
 _BAD_QUOTE = "A quote in it is not closed, or not doubled inside a quoted cell."
+_TOO_WIDE = "It has more cells than the header. A cell that holds the delimiter needs quotes."
 _REMAINS = "It seems to be the rest of a cell above, whose quotes are wrong."
 
 
@@ -44,11 +46,14 @@ def find_header(text: TextIO, wanted: Collection[str], delimiters: str) -> Heade
     return None
 
 
-def read_table(text: TextIO, wanted: Collection[str]) -> Iterator[Row]:
-    if not (header := find_header(text, wanted, _DELIMITERS) or _first_header(text)):
+def read_table(text: TextIO, wanted: Collection[str], *, is_tsv: bool) -> Iterator[Row]:
+    header = find_header(text, wanted, "\t") if is_tsv else None
+    if not (header := header or find_header(text, wanted, _DELIMITERS) or _first_header(text)):
         return
     records = _records(islice(numbered_lines(text), header.line - 1, None), header)
     names = _names(next(records)[1] or [])
+    if has_surrogates(names):
+        raise wrong_encoding(header.line)
     is_adrift = False
     for line, cells in records:
         if cells is None:
@@ -73,7 +78,8 @@ def _first_lines(text: TextIO) -> list[tuple[int, str]]:
 
 def _first_header(text: TextIO) -> Header | None:
     for number, line in _first_lines(text):
-        return _header(number, line, max(_DELIMITERS, key=line.count))
+        # Prose is full of commas, but a tab is hardly ever text.
+        return _header(number, line, "\t" if "\t" in line else max(_DELIMITERS, key=line.count))
     return None
 
 
@@ -111,7 +117,7 @@ def _records(
             taken.clear()
             # Scripts write these two kinds with no quoting at all.
             is_plain = header.delimiter in ("\t", _NO_DELIMITER)
-            yield number, line.rstrip("\n").split(header.delimiter) if is_plain else None
+            yield number, line.rstrip("\r\n").split(header.delimiter) if is_plain else None
         else:
             return
 
@@ -138,7 +144,9 @@ def _as_row(line: int, names: list[str], cells: list[str]) -> Row:
         for number, (name, cell) in enumerate(zip_longest(names, cells, fillvalue=""), 1)
         if name or (cell and number <= len(names))
     }
+    flaw = None
     if any(map(str.strip, cells[len(names) :])):
-        flaw = "It has more cells than the header. A cell that holds the delimiter needs quotes."
-        return Row(line, fields, flaw)
-    return Row(line, fields)
+        flaw = _TOO_WIDE
+    elif len(names) > 1 and list(map(str.strip, cells)) == names:  # As in files that were joined.
+        flaw = "It repeats the header."
+    return Row(line, fields, flaw, has_surrogates(cells))

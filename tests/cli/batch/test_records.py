@@ -66,3 +66,17 @@ def test_text_in_a_table_cannot_act_as_a_formula(cell):
 @pytest.mark.parametrize("cell", ["-5", -5, "-0.5", "+1e3", "-1,200.50", "a=b"])
 def test_numbers_and_plain_text_stay_as_they_are(cell):
     assert Csv().as_written({"a": cell}) == {"a": str(cell)}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"results": [{"index": 0, "relevance_score": 0.5}]},
+        {"data": [{"index": 0, "score": 0.5}]},
+        {"object": "response", "status": "completed", "output": [{"type": "function_call"}]},
+    ],
+)
+def test_a_table_gets_the_whole_of_a_response_that_its_columns_cannot_hold(body):
+    records, result = Records([], None, None), {"error": None, "response": {"body": body}}
+    records.add_columns_for([result])
+    assert (records.columns[-1], records.join(Row(1, {}), result)["output"]) == ("output", body)

@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from cli.batch.requests import Requests
 from cli.batch.row import Row, RowError
+from shared.errors import FatalError
 from shared.settings import BatchSettings
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -68,3 +70,115 @@ def test_an_image_is_read_from_beside_the_file_and_a_url_is_passed_on(tmp_path):
     for cell in ("b.png", "secret", ""):
         with pytest.raises(RowError):
             url(cell)
+
+
+@pytest.mark.parametrize("cell", [float("nan"), None, "", " \n", [], {}])
+def test_a_row_with_nothing_to_ask_fails_as_empty(cell):
+    for flags in ({}, {"template": "Sum up: {prompt} {note}"}):
+        with pytest.raises(RowError, match="prompt is empty"):
+            line({"id": 1, "prompt": cell, "note": None}, **flags)
+
+
+def test_nan_is_read_as_null():
+    nan = float("nan")
+    body = line({"a": 0, "b": nan, "c": [nan]}, template="{a}|{b}|{c}")["body"]
+    assert body["messages"][0]["content"] == "0||[null]"
+    assert line({"messages": HI, "seed": nan})["body"] == {"messages": HI}
+    assert (
+        line({"body": {"prompt": "Hi", "max_tokens": None}}, max_tokens=2)["body"]["max_tokens"]
+        == 2
+    )
+
+
+def test_columns_are_filled_in_the_system_message():
+    row = {"prompt": "Hi", "language": "Polish"}
+    system = {"role": "system", "content": "Use Polish."}
+    for flags in ({}, {"template": "Hi"}):
+        assert line(row, system="Use {language}.", **flags)["body"]["messages"] == [system, *HI]
+    assert line({"messages": HI, "system": "Use Polish."})["body"]["messages"] == [system, *HI]
+    with pytest.raises(FatalError, match=r"--system.*Did you mean \{language\}"):
+        line(row, system="Use {langauge}.")
+
+
+def test_with_an_image_the_template_needs_no_column():
+    row = {"photo": "https://example.com/a"}
+    (message,) = line(row, image="photo", template="Describe this.")["body"]["messages"]
+    image, words = message["content"]
+    assert (image["image_url"]["url"], words["text"]) == (row["photo"], "Describe this.")
+    with pytest.raises(FatalError, match="names no column"):
+        line(row, template="Describe this.")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"param": (f"messages={json.dumps(HI)}",)}, "--param messages"),
+        ({"param": ('prompt="a"',), "endpoint": "completions"}, "--param prompt"),
+        ({"param": ('system="a"',)}, "Use --system"),
+        ({"param": ("max_new_tokens=5",)}, "Use --max-tokens"),
+        ({"param": ("temprature=0",)}, "`temperature`"),
+        ({"param": ("top-p=1",)}, "`top_p`"),
+        ({"param": ("chat_template_kwargs.enable_thinking=false",)}, "whole object"),
+        ({"param": ("seed=1", "seed=2")}, "--param seed"),
+        ({"param": ("max_tokens=1",), "max_tokens": 2}, "--param max_tokens"),
+        ({"param": ('model="a"',), "model": "b"}, "--param model"),
+        ({"param": ("extra_body=1",)}, "`extra_body`"),
+    ],
+)
+def test_a_param_that_would_be_ignored_is_refused_by_name(flags, words):
+    with pytest.raises(FatalError, match=words):
+        line({"prompt": "Hi"}, **flags)
+
+
+@pytest.mark.parametrize(
+    "name", ["min_tokens", "min_p", "top_logprobs", "prompt_logprobs", "repetition_detection"]
+)
+def test_a_param_of_vllms_is_not_taken_for_a_misspelt_one(name):
+    assert line({"prompt": "Hi"}, param=(f"{name}=1",))["body"][name] == 1
+
+
+@pytest.mark.parametrize("group", ["sampling_params", "extra_body"])
+def test_nested_options_are_applied_and_win_over_the_flags(group):
+    options = {"max_tokens": 2, "temperature": 0}
+    for row in (
+        {"messages": HI, group: options},
+        {"messages": json.dumps(HI), group: json.dumps(options)},
+        {"prompt": "Hi", group: options},
+        {"body": {"messages": HI, group: options}},
+    ):
+        assert line(row, max_tokens=9)["body"] == {"messages": HI, **options}
+    param = f"{group}={json.dumps(options)}"
+    assert line({"prompt": "Hi", group: ""}, param=(param,))["body"] == {"messages": HI, **options}
+
+
+def test_a_flag_that_a_request_cannot_take_fails_its_row():
+    row = {"body": {"prompt": "Hi"}, "photo": "https://example.com/a"}
+    for flags, words in (({"system": "a"}, "--system"), ({"image": "photo"}, "image")):
+        with pytest.raises(RowError, match=words):
+            line(row, **flags)
+    with pytest.raises(RowError, match="`messages`"):
+        line({"messages": HI}, endpoint="completions")
+    assert line({"messages": HI}, endpoint="embeddings")["url"] == "/v1/embeddings"
+
+
+@pytest.mark.parametrize("url", ["/chat/completions", "v1/chat/completions"])
+def test_a_url_needs_no_v1(url):
+    assert line({"url": url, "body": {"messages": HI}})["url"] == "/v1/chat/completions"
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"messages": repr(HI)}, "`messages` is not JSON: it has Python's quotes"),
+        ({"messages": repr(HI), "prompt": "Hi"}, "`messages` is not JSON"),
+        ({"messages": json.dumps(HI)[:-3]}, "`messages` is not JSON"),
+        ({"messages": "Hi"}, "`messages` is not a JSON list"),
+        ({"body": repr({"messages": HI})}, "`body` is not JSON"),
+        ({"body": "Dear all"}, "--template"),
+        ({"prompt": repr(HI)}, "holds chat messages"),
+        ({"prompt": json.dumps(HI)}, "holds chat messages"),
+    ],
+)
+def test_a_request_that_cannot_be_read_names_its_field(row, words):
+    with pytest.raises(RowError, match=words):
+        line(row)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 
 import pytest
 
@@ -36,10 +37,10 @@ FILES = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(name, content, encoding=None):
+    def read(name, content, encoding=None, wanted=("prompt",)):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(Rows(io.BytesIO(), read_rows(path, ["prompt"], encoding), None))
+        return list(Rows(io.BytesIO(), read_rows(path, wanted, encoding), None))
 
     return read
 
@@ -51,9 +52,12 @@ def prompts(rows):
 @pytest.mark.parametrize("name", FILES)
 def test_every_format_gives_the_same_rows_however_it_was_saved(read, name):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"):
+        flag = encoding if encoding == "cp1252" else None
         for line_end in ("\n", "\r\n", "\r"):
-            content = FILES[name].replace("\n", line_end).encode(encoding)
-            for rows in (read(name, content), read(name + ".gz", gzip.compress(content))):
+            # The line break inside the cell stays as it is.
+            content = re.sub(r"\n(?!\{x)", line_end, FILES[name]).encode(encoding)
+            for ending, saved in (("", content), (".gz", gzip.compress(content))):
+                rows = read(name + ending, saved, flag)
                 assert [(row.fields, row.flaw) for row in rows] == [(row, None) for row in ROWS]
 
 
@@ -64,10 +68,16 @@ def test_every_format_gives_the_same_rows_however_it_was_saved(read, name):
         ("a.csv", 'prompt\na, b; c\n"d, e"\n"f" g\n', [(2, "a, b; c"), (3, "d, e"), (4, '"f" g')]),
         ("a.csv", "n,prompt\n1,a,b\n2,c\n3", [(2, None), (3, "c"), (4, "")]),
         ("a.csv", 'n,prompt\n1,"a\n2,b\n3,"c"\n', [(2, None), (3, "b"), (4, "c")]),
+        ("a.csv", "n,prompt\n1,a\n\ufeffn,prompt\n2,b", [(2, "a"), (3, None), (4, "b")]),
+        (
+            "a.jsonl",
+            '"a"\n{"tags": [\n "x"\n]}\n"b"',
+            [(1, "a"), *((n, None) for n in (2, 3, 4)), (5, "b")],
+        ),
         ("a.tsv", 'n\tprompt\n1\t"a" b\n2\t"c\n3\td\n', [(2, '"a" b'), (3, '"c'), (4, "d")]),
         ("a.tsv", 'n\tprompt\n1\t"a\n2\tb"\n', [(2, '"a'), (3, 'b"')]),
         ("a.csv", 'prompt,n\n"a "b"\nc\nd,2\n', [(2, None), (3, None), (4, "d")]),
-        ("a.jsonl", '"a"\n{"prompt\n7\n"\\ud83d"\n', [(1, "a"), (2, None), (3, None), (4, None)]),
+        ("a.jsonl", '"a"\n{"prompt\n7\n', [(1, "a"), (2, None), (3, None)]),
         ("a.jsonl", '"a"\n' + "[" * 100_000, [(1, "a"), (2, None)]),
         ("a.json", '[\n"a",\n null,\n{"prompt":\n"b"},\n]', [(2, "a"), (3, None), (4, "b")]),
     ],
@@ -92,10 +102,51 @@ def test_columns_that_repeat_or_lack_a_name_lose_no_cell(read):
     assert row.fields == {"column_1": "0", "prompt": "a", "prompt_2": "b"}
 
 
-def test_another_encoding_is_asked_for_and_not_guessed(read):
-    with pytest.raises(FatalError, match="--encoding"):
-        read("a.txt", "Привет".encode("cp1251"))
-    assert prompts(read("a.txt", "Привет".encode("cp1251"), "cp1251")) == [(1, "Привет")]
+@pytest.mark.parametrize("line_break", ["\r", "\r\n", "\n", "\r\r\n"])
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t"), ("a.txt", "\t")])
+def test_a_line_break_in_a_quoted_cell_is_kept_as_it_is(read, name, delimiter, line_break):
+    (row,) = read(name, f'id{delimiter}prompt\r\n1{delimiter}"a{line_break}b"\r\n')
+    assert row.fields == {"id": "1", "prompt": f"a{line_break}b"}
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv"])
+def test_a_table_with_tabs_is_not_split_at_its_commas(read, name):
+    (row,) = read(name, "a\tOne, two, three\nb\tFour, five\n")
+    assert row.fields == {"a": "b", "One, two, three": "Four, five"}
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"prompt": ["a", "b"]},
+        {"Prompt": ["a", "b"], "model": "m"},
+        {"id": {"0": 1, "1": 2}, "prompt": {"0": "a", "1": "b"}},
+        {"id": {"x": 1, "y": 2}, "prompt": {"x": "a", "y": "b"}},
+        {"0": {"prompt": "a"}, "1": {"prompt": "b"}},
+        {"columns": ["prompt"], "index": [0, 1], "data": [["a"], ["b"]]},
+        {"version": 1, "data": [{"prompt": "a"}, {"prompt": "b"}]},
+    ],
+)
+def test_rows_inside_one_object_are_not_taken_for_one_row(read, name, indent, table):
+    with pytest.raises(FatalError, match=r"one JSON object.*orient='records'"):
+        read(name, json.dumps(table, indent=indent))
+    assert [row.fields for row in read(name, json.dumps([table]))] == [table]
+
+
+@pytest.mark.parametrize(
+    ("row", "wanted"),
+    [
+        ({"prompt": "a", "tags": ["x", "y"]}, ["prompt"]),
+        ({"messages": [{"role": "user", "content": "a"}]}, ["prompt", "messages"]),
+        ({"body": {"prompt": ["a", "b"]}}, ["prompt", "body"]),
+        ({"question": "a", "options": ["x", "y"]}, ["question", "options"]),
+        ({"order": {"note": "a"}}, ["order.note", "order"]),
+    ],
+)
+def test_a_file_of_one_row_may_hold_lists_and_objects(read, row, wanted):
+    assert [each.fields for each in read("a.json", json.dumps(row), wanted=wanted)] == [row]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +159,8 @@ def test_another_encoding_is_asked_for_and_not_guessed(read):
         ("a.json", '[{"prompt": "a"}', "cut off"),
         ("a.jsonl", "id,prompt\n1,a\n", "No row can be read"),
         ("a.xlsx", b"PK\x03\x04\x14\x00", "Save it as CSV"),
+        ("a.csv", "opinión,prompt\na,b".encode("cp1252"), "Line 1 is not UTF-8"),
+        ("a.txt", JSONL, "Name it .jsonl"),
         ("a.yaml", "a: b", ".jsonl"),
         ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "Cannot read"),
     ],

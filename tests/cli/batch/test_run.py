@@ -1,7 +1,5 @@
 """`stoker batch`, as a user runs it."""
 
-import asyncio
-import csv
 import json
 import os
 import pty
@@ -14,39 +12,8 @@ from bench.simulator import text
 from bench.simulator.faults import Fault
 from tests import batching
 from tests.batching import jsonl
-from tests.driving import ENDLESS, STOKER, Api, chat, until
+from tests.driving import ENDLESS, Api, chat, until
 from tests.forking import stoker
-
-
-class Folder:
-    def __init__(self, path, api):
-        self.path = path
-        self.api = api
-        path.mkdir()
-
-    async def batch(self, *words):
-        return await stoker("batch", f"--url={self.api.url}", *words, cwd=self.path)
-
-    async def started(self, *words, stderr=asyncio.subprocess.PIPE, **options):
-        command = STOKER, "batch", f"--url={self.api.url}", *words
-        return await asyncio.create_subprocess_exec(
-            *command, cwd=self.path, stderr=stderr, **options
-        )
-
-    def write(self, name, content):
-        (self.path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-
-    def rows(self, name):
-        with (self.path / name).open(newline="") as file:
-            return list(csv.DictReader(file) if name.endswith("csv") else map(json.loads, file))
-
-    async def batches(self):
-        return (await self.api.get("/v1/batches")).json()["data"]
-
-
-@pytest.fixture
-def here(tmp_path, api):
-    return Folder(tmp_path / "work", api)
 
 
 async def test_rows_come_out_in_input_order_whatever_order_they_finish_in(here, fleet):
@@ -112,22 +79,11 @@ async def test_the_same_command_picks_its_batch_up_and_runs_nothing_twice(
     assert len(here.rows("out.jsonl")) == len(engine.received) == 300
 
 
-async def interrupted(here, engine, *words):
-    """The batch of a command that was killed before it had any result."""
-    engine.faults.hung = True
-    command = await here.started(*words)
-    await command.stderr.readuntil(b"Started")
-    command.kill()
-    await command.communicate()
-    engine.faults.hung = False
-    return (await here.batches())[0]
-
-
 async def test_a_batch_that_was_not_picked_up_outlives_other_commands(here, fleet, engine):
     here.write("in.txt", "a\nb\nc\nd")
     words = "in.txt", "-o", "out.csv"
     await here.batch(*words, "--limit=1")
-    batch = await interrupted(here, engine, *words, "--limit=3")
+    batch = await here.interrupted(engine, *words, "--limit=3")
     assert (await here.batch(*words, "--limit=1")).status == 0
     refused = await here.batch(*words)
     assert (refused.status, batch["id"] in refused.err) == (2, True)
@@ -138,7 +94,7 @@ async def test_a_batch_that_was_not_picked_up_outlives_other_commands(here, flee
 
 async def test_a_batch_whose_results_are_gone_does_not_block_the_command(here, fleet, engine):
     here.write("in.txt", "a")
-    batch = await interrupted(here, engine, "in.txt", "-o", "out.csv")
+    batch = await here.interrupted(engine, "in.txt", "-o", "out.csv")
     await fleet.delete(f"/v1/files/{(await batching.ended(fleet, batch))['output_file_id']}")
     assert [(await here.batch("in.txt", "-o", "out.csv")).status for _ in range(2)] == [2, 0]
 
@@ -158,12 +114,6 @@ async def test_an_output_that_is_edited_meanwhile_loses_neither_edit_nor_answer(
     assert (command.returncode, aside.name in said.decode()) == (2, True)
     assert (here.path / "out.csv").read_text() == "mine"
     assert [row["text"] for row in here.rows(aside.name)] == [text.answer(q, 24) for q in "ab"]
-
-
-async def test_a_guessed_encoding_is_named_and_excel_can_read_the_answers(here, fleet):
-    here.write("in.csv", "prompt\ncafé".encode("cp1252"))
-    assert "Windows-1252" in (await here.batch("in.csv", "-o", "out.csv")).err
-    assert (here.path / "out.csv").read_text().startswith('\ufeff"prompt"')
 
 
 async def test_a_batch_whose_id_was_never_heard_is_found_by_its_key(here):
@@ -236,7 +186,7 @@ async def test_what_cannot_run_starts_nothing_and_says_why(here, fleet):
         (["empty.txt"], "no rows"),
         (["absent.txt"], "no file"),
         (["in.csv"], "question, answer"),
-        (["in.csv", "--template={Question}"], "question, answer"),
+        (["in.csv", "--template={qeustion}"], "question, answer"),
         ([*asking, "--image=photo"], "question, answer"),
         ([*asking, "--image=answer"], "Line 2"),
         ([*asking, "--param=stop=END"], "--param"),
