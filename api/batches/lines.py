@@ -100,7 +100,11 @@ def _parse(raw: bytes) -> tuple[Json, Json | None]:
             fields = without_surrogates(original)
         except (ValueError, RecursionError):
             cause = re.sub(r"at line \d+ column", "at column", str(error))
-            raise _invalid_json(f"The line is not valid JSON: {cause}.") from None
+            is_other_layout = raw.startswith(b"[") or b"}\r{" in raw
+            hint = (
+                " Put one request on each line, and end lines with a line feed." * is_other_layout
+            )
+            raise _invalid_json(f"The line is not valid JSON: {cause}.{hint}") from None
     if not isinstance(fields, dict):
         raise invalid("The line must be a JSON object, with one request on each line.")
     return fields, original

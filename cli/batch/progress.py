@@ -22,7 +22,7 @@ class Meter:
     def __init__(self, total: int, done_before: int) -> None:
         """The first `done_before` results only catch up, and say nothing of the speed."""
         self._total = total
-        self._done_before = done_before
+        self._done_before = done_before = min(done_before, total)
         self._done = self._failed = self._tokens = 0
         self._shown_at = time.monotonic()
         self._marks = deque([(self._shown_at, done_before, 0)])

@@ -92,7 +92,8 @@ class Requests:
             )
 
     def _missing(self, problem: str) -> FatalError:
-        return MissingColumnError(f"{problem} The columns: {listed(self._columns)}.")
+        columns = listed(self._columns)
+        return MissingColumnError(f"{problem} The columns: {columns.removesuffix('.')}.")
 
     def _refuse_damaged_cells(self, row: Row, *, is_request: bool) -> None:
         """Bytes that cannot be decoded stop the command, since every row may be misread."""

@@ -16,6 +16,8 @@ from tests.driving import chat
         (b'{"prompt": "a",}', "column"),
         (b'{"prompt": "caf\xe9"}', "UTF-8"),
         (b"[" * 100_000, "not valid JSON"),
+        (b'{"prompt": "a"}\r{"prompt": "b"}', "line feed"),
+        (b'[{"prompt": "a"},', "one request on each line"),
         (b'["a"]', "JSON object"),
         ({"custom_id": ["a"], "prompt": "a"}, "`custom_id`"),
         ({"custom_id": "a" * 513, "prompt": "a"}, "`custom_id`"),
