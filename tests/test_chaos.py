@@ -19,11 +19,12 @@ from tests.driving import until
 
 
 @pytest.mark.long
-async def test_nothing_is_lost_doubled_or_wrong_through_one_fault_of_each_kind(stack):
+async def test_nothing_is_lost_doubled_failed_or_wrong_through_one_fault_of_each_kind(stack):
     verdict = await run(stack, seed=0, jobs=2_000, faults=len(Kind))
     assert verdict.findings == []
     assert verdict.continued > 0
     assert verdict.calls["whole"] > 0
+    assert any("test request" in log.read_text() for log in stack.folder.glob("*-worker.log"))
 
 
 def test_a_seed_gives_the_same_faults_and_work_each_time():
@@ -50,13 +51,15 @@ async def test_a_rolling_restart_of_every_process_shows_only_as_pauses(stack):
         assert kinds.count("started") > 1
 
 
-async def test_the_checker_finds_what_is_lost_doubled_or_wrong(fleet):
+async def test_the_checker_finds_what_is_lost_doubled_failed_or_wrong(fleet):
     job, batch = SeenJob(Question("A", 40), True), SeenBatch([Question(q, 3) for q in "BC"])
     async with session() as http:
         clients = Clients(http, [fleet.url])
         await traffic.send(clients, [job, batch], 0)
         await traffic.look_back(clients, [job, batch])
     started, first, *rest = job.events
+    failure = {"type": "done", "job": job.listed[0] | {"status": "failed"}}
+    failed_line = batch.results[1] | {"error": {"code": "engine_error"}}
     for seen, flaws in (
         (job, set()),
         (replace(job, events=job.events[:-1]), {Flaw.LOST}),
@@ -66,6 +69,9 @@ async def test_the_checker_finds_what_is_lost_doubled_or_wrong(fleet):
         (replace(job, events=[started, first | {"text": "?"}, *rest]), {Flaw.WRONG_STREAM}),
         (replace(job, question=Question("A", 39)), {Flaw.WRONG_RESULT, Flaw.WRONG_STREAM}),
         (SeenCall(job.question, ending="broken connection"), set()),
+        (replace(job, events=[started, failure]), {Flaw.FAILED}),
+        (SeenCall(job.question, ending="failure"), {Flaw.FAILED}),
+        (replace(batch, results=[batch.results[0], failed_line]), {Flaw.FAILED}),
         (SeenCall(job.question), {Flaw.LOST}),
         (SeenCall(job.question, ending="whole"), {Flaw.WRONG_STREAM}),
         (batch, set()),

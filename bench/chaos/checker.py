@@ -18,6 +18,7 @@ NO_PAUSE = 1.0
 class Flaw(StrEnum):
     LOST = "lost"
     DOUBLED = "doubled"
+    FAILED = "sound jobs failed"
     WRONG_RESULT = "with a wrong result"
     WRONG_STREAM = "with a wrong stream"
 
@@ -33,6 +34,8 @@ def judge(seen: SeenJob | SeenCall | SeenBatch) -> Iterable[Finding]:
             return _judge_batch(seen)
     if not seen.ending:
         return [(Flaw.LOST, seen.question)]
+    if seen.ending == "failure":
+        return [(Flaw.FAILED, seen.question)]
     truth = _truth(seen.question)
     is_right = seen.text == truth if seen.ending == "whole" else truth.startswith(seen.text)
     return [] if is_right else [(Flaw.WRONG_STREAM, seen.question)]
@@ -69,8 +72,11 @@ def restarts(struck_at: Sequence[float], jobs: Iterable[SeenJob]) -> Iterator[fl
 
 def _judge_job(seen: SeenJob) -> Iterator[Flaw]:
     endings = [event["job"] for event in seen.events if event["type"] == "done"]
-    if not endings or not seen.listed or endings[0]["status"] != "succeeded":
+    if not endings or not seen.listed:
         yield Flaw.LOST
+        return
+    if endings[0]["status"] != "succeeded":  # Every job of a run is sound.
+        yield Flaw.FAILED
         return
     if [*endings, *seen.listed] != [endings[0]] * 2:  # A second ending shows in `finished_at`.
         yield Flaw.DOUBLED
@@ -96,13 +102,18 @@ def _is_sound(events: Sequence[Json], truth: str) -> bool:
 def _judge_batch(seen: SeenBatch) -> Iterator[Finding]:
     counts = Counter(result["line"] for result in seen.stored)
     answers = {result["line"]: result["response"]["body"] for result in seen.stored}
+    failed = {result["line"] for result in seen.results if result["error"]}
     for line, question in enumerate(seen.questions, 1):
-        if not counts[line]:
+        if line in failed:
+            yield Flaw.FAILED, question
+        elif not counts[line]:
             yield Flaw.LOST, question
         elif counts[line] > 1 or len(seen.listed) > 1:
             yield Flaw.DOUBLED, question
         elif not _is_right(answers[line], question):
             yield Flaw.WRONG_RESULT, question
+    if failed:  # Its counts and its output file then lack those lines, and rightly so.
+        return
     total, first = len(seen.questions), seen.questions[0]
     all_done = {"total": total, "completed": total, "failed": 0}
     tokens = sum(question.tokens for question in seen.questions)

@@ -23,6 +23,8 @@ Reply = TypeVar("Reply")
 
 RETRY_DELAY = 0.2
 SEND_TIMEOUT = aiohttp.ClientTimeout(total=8)
+# The errors with which a call may end. They are about an API or Redis, and not about its job.
+_OUTAGES = ("api_stopping", "api_lost", "redis_unavailable", "redis_full", "no_worker")
 
 
 class Clients:
@@ -62,11 +64,12 @@ class Clients:
                         seen.ending = "whole"
                     elif line.startswith(b"data:"):
                         if "error" in (chunk := orjson.loads(line[5:])):
-                            seen.ending = "error event"
+                            is_outage = chunk["error"]["code"] in _OUTAGES
+                            seen.ending = "error event" if is_outage else "failure"
                             return
                         seen.text += chunk["choices"][0]["delta"].get("content") or ""
         except aiohttp.ClientResponseError as refusal:
-            seen.ending = "503" if refusal.status == 503 else None
+            seen.ending = "503" if refusal.status == 503 else "failure"
         except aiohttp.ClientError:
             seen.ending = seen.ending or "broken connection"
 

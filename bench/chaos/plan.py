@@ -17,6 +17,11 @@ class Kind(StrEnum):
     STOP_WORKER = "stop a worker"
     KILL_ENGINE = "kill an engine"
     FREEZE_ENGINE = "freeze an engine"
+    ANSWER_500 = "make an engine answer 500"
+    ANSWER_401 = "make an engine answer 401"
+    ANSWER_404 = "make an engine answer 404"
+    ANSWER_429 = "make an engine answer 429"
+    ANSWER_GARBAGE = "make an engine answer garbage with 200"
     KILL_API = "kill an API"
     FREEZE_API = "freeze an API"
     STOP_API = "stop an API"
@@ -45,6 +50,11 @@ _EFFECTS = {
     Kind.STOP_WORKER: ("gpu", 0, 2),
     Kind.KILL_ENGINE: ("gpu", 0, 4),
     Kind.FREEZE_ENGINE: ("gpu", 2, 14),
+    Kind.ANSWER_500: ("gpu", 0, 10),
+    Kind.ANSWER_401: ("gpu", 0, 10),
+    Kind.ANSWER_404: ("gpu", 0, 10),
+    Kind.ANSWER_429: ("gpu", 0, 10),
+    Kind.ANSWER_GARBAGE: ("gpu", 0, 10),
     Kind.KILL_API: ("api", 0, 4),
     Kind.FREEZE_API: ("api", 1, 7),
     Kind.STOP_API: ("api", 0, 2),

@@ -24,11 +24,12 @@ class SeenJob:
 
 @dataclass(slots=True)
 class SeenCall:
-    """A stream on the OpenAI routes. It may break off, as long as it shows that it did."""
+    """A stream on the OpenAI routes. It may break off with its API or Redis, as long as it shows
+    that it did. Any other error is a failure."""
 
     question: Question
     text: str = ""
-    ending: Literal["whole", "error event", "503", "broken connection"] | None = None
+    ending: Literal["whole", "error event", "503", "broken connection", "failure"] | None = None
 
 
 @dataclass(slots=True)

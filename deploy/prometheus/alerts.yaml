@@ -37,8 +37,8 @@ groups:
         for: 20m
         labels: { severity: warning }
         annotations:
-          summary: An engine for "{{ $labels.model }}" is down, or will not load.
-          description: Its GPU is being paid for. See vLLM's log.
+          summary: An engine for "{{ $labels.model }}" is down, asleep or failing.
+          description: Its GPU is being paid for. `stoker status` gives the cause.
 
       - alert: StokerWorkerShortOfCpu
         expr: max by (job, model) (stoker_workers_limited{bottleneck="cpu"}) > 0
