@@ -16,7 +16,13 @@ Callback = Callable[..., None]
 
 
 class _Text(click.types.StringParamType):
-    envvar_list_splitter = ","
+    """Every flag collects all of its values, so that a second one is never dropped unseen."""
+
+    def __init__(self, *, repeats: bool) -> None:
+        self._repeats = repeats
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.split(",") if self._repeats else [rv]
 
 
 def with_settings(kind: type[Settings]) -> Callable[[Callback], Callback]:
@@ -26,7 +32,7 @@ def with_settings(kind: type[Settings]) -> Callable[[Callback], Callback]:
     def decorate(command: Callback) -> Callback:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
-            given = {name: arguments.pop(name) for name in fields}
+            given = {name: _value(name, fields[name], arguments.pop(name)) for name in fields}
             command(_validate(kind, given), **arguments)
 
         for name, field in reversed(fields.items()):
@@ -53,8 +59,20 @@ def _variable(name: str) -> str:
     return "STOKER_" + name.upper()
 
 
+def _repeats(field: FieldInfo) -> bool:
+    return get_origin(field.annotation) is tuple
+
+
+def _value(name: str, field: FieldInfo, given: bool | tuple[str, ...]) -> object:
+    if isinstance(given, bool) or _repeats(field):
+        return given
+    if len(set(given)) > 1:
+        raise click.UsageError(f"{_flag(name)} is given more than once, and takes one value.")
+    return given[0] if given else None
+
+
 def _option(name: str, field: FieldInfo) -> Callable[[Callback], Callback]:
-    repeats = get_origin(field.annotation) is tuple
+    repeats = _repeats(field)
     notes = [field.description or ""]
     if repeats:
         notes.append("May be repeated.")
@@ -62,7 +80,11 @@ def _option(name: str, field: FieldInfo) -> Callable[[Callback], Callback]:
         notes.append("Required.")
     elif default := field.get_default(call_default_factory=True):
         notes.append(f"Default: {default}.")
-    kind: dict[str, Any] = {"type": _Text(), "metavar": field.title, "multiple": repeats}
+    kind: dict[str, Any] = {
+        "type": _Text(repeats=repeats),
+        "metavar": field.title,
+        "multiple": True,
+    }
     if field.annotation is bool:
         kind = {"is_flag": True}
     extra = field.json_schema_extra

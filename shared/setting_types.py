@@ -50,6 +50,14 @@ def _alias(pair: str) -> str:
     return pair
 
 
+def _one_value_for_each_name(pairs: tuple[str, ...]) -> tuple[str, ...]:
+    values: dict[str, str] = {}
+    for name, _, value in (pair.partition("=") for pair in pairs):
+        if values.setdefault(name, value) != value:
+            raise ValueError(f"{name} is given more than once, and takes one value")
+    return pairs
+
+
 def _origin(origin: str) -> str:
     if not re.fullmatch(r"\*|null|[a-z][a-z\d+.-]*://[^/?#@*\s]+/?", origin.lower()):
         raise ValueError("expected an origin such as https://chat.example.com, or *")
@@ -136,6 +144,7 @@ def _secret(secret: str) -> str:
 RedisUrl = Annotated[str, AfterValidator(_redis_url)]
 ServerUrl = Annotated[str, AfterValidator(_server_url)]
 Alias = Annotated[str, AfterValidator(_alias)]
+Aliases = Annotated[tuple[Alias, ...], AfterValidator(_one_value_for_each_name)]
 Origin = Annotated[str, AfterValidator(_origin)]
 Prefix = Annotated[str, AfterValidator(_prefix)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -152,6 +161,7 @@ Network = Annotated[str, AfterValidator(_network)]
 Secret = Annotated[str, AfterValidator(_secret)]
 KeyName = Annotated[str, Field(pattern=f"^{owners.NAME}$")]
 Param = Annotated[str, AfterValidator(_param)]
+Params = Annotated[tuple[Param, ...], AfterValidator(_one_value_for_each_name)]
 EndpointName = Annotated[Endpoint, BeforeValidator(_endpoint)]
 Hours = Annotated[str, AfterValidator(_hours)]
 Encoding = Annotated[str, AfterValidator(_encoding)]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shared.jobs import Priority
 from shared.setting_types import (
-    Alias,
+    Aliases,
     BearerKey,
     Bytes,
     Count,
@@ -21,7 +21,7 @@ from shared.setting_types import (
     Name,
     Network,
     Origin,
-    Param,
+    Params,
     Place,
     Prefix,
     RedisUrl,
@@ -99,9 +99,7 @@ class ServingSettings(ServiceSettings):
     default_model: Name | None = Field(
         default=None, title="NAME", description="The model of a request that names none."
     )
-    alias: tuple[Alias, ...] = Field(
-        default=(), title="ALIAS=MODEL", description="Another name for a model."
-    )
+    alias: Aliases = Field(default=(), title="ALIAS=MODEL", description="Another name for a model.")
     max_body: RequestBytes = Field(
         default=32 << 20, title="SIZE", description="The largest request, in bytes or as 32MB."
     )
@@ -293,7 +291,7 @@ class BatchSettings(ClientSettings):
     max_tokens: int | None = Field(
         default=None, ge=1, title="N", description="Cut each answer off at this length."
     )
-    param: tuple[Param, ...] = Field(
+    param: Params = Field(
         default=(), title="KEY=JSON", description="A field for each request, as in temperature=0."
     )
     schema_file: Path | None = Field(

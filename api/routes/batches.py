@@ -14,7 +14,7 @@ from api.batches import follow as following
 from api.batches import start
 from api.body import media_type, read_body, read_upload
 from api.desk import TheDesk
-from api.routes.parameters import Held, IdempotencyKey
+from api.routes.parameters import KNOWN_FILTERS_ONLY, Held, IdempotencyKey, query_of
 from api.streams import Download
 from shared import ndjson
 from shared.batches import Batch, BatchOptions, BatchRequest
@@ -55,7 +55,7 @@ async def create_batch(
     return await start.from_file(desk, caller, asked.input_file_id, asked, idempotency_key)
 
 
-@router.get("")
+@router.get("", dependencies=[KNOWN_FILTERS_ONLY])
 async def list_batches(
     desk: TheDesk,
     caller: TheCaller,
@@ -86,7 +86,12 @@ async def retry_batch(
         return await start.retry(desk, caller, id, idempotency_key)
 
 
-@router.get("/{id}/results", response_class=Response, responses=openapi.LINES)
+@router.get(
+    "/{id}/results",
+    response_class=Response,
+    responses=openapi.LINES,
+    dependencies=[KNOWN_FILTERS_ONLY],
+)
 async def get_results(
     desk: TheDesk,
     caller: TheCaller,
@@ -105,7 +110,7 @@ async def get_results(
 
 
 def _options_in_query(request: Request) -> BatchOptions:
-    fields: dict[str, Any] = dict(request.query_params)
+    fields: dict[str, Any] = query_of(request)
     try:
         if "metadata" in fields:
             fields["metadata"] = from_json(fields["metadata"])

@@ -11,6 +11,7 @@ from api.access.gate import TheCaller
 from api.dashboard.files import FILES, HEADERS, MEDIA_TYPES
 from api.dashboard.previews import Preview, preview
 from api.desk import TheDesk
+from api.routes.parameters import KNOWN_FILTERS_ONLY
 from shared.jobs import Status
 from shared.lists import Page
 
@@ -19,7 +20,7 @@ router = APIRouter(include_in_schema=False)
 ROWS = 10
 
 
-@router.get("/dashboard/jobs")
+@router.get("/dashboard/jobs", dependencies=[KNOWN_FILTERS_ONLY])
 async def list_previews(
     desk: TheDesk,
     caller: TheCaller,

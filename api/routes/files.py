@@ -11,7 +11,7 @@ from api.access.gate import TheCaller
 from api.body import read_upload
 from api.desk import TheDesk
 from api.files.multipart import MAX_FIELD_BYTES, Multipart
-from api.routes.parameters import Held
+from api.routes.parameters import KNOWN_FILTERS_ONLY, Held
 from api.streams import Download
 from shared.errors import explain
 from shared.files import DeletedFile, File
@@ -43,7 +43,7 @@ async def upload_file(desk: TheDesk, caller: TheCaller, held: Held, request: Req
         return await desk.shelf.publish(draft, form.filename or "", fields.seconds)
 
 
-@router.get("")
+@router.get("", dependencies=[KNOWN_FILTERS_ONLY])
 async def list_files(
     desk: TheDesk,
     caller: TheCaller,

@@ -9,7 +9,7 @@ from api import openapi
 from api.access.gate import TheCaller
 from api.body import read_body
 from api.desk import Desk, TheDesk
-from api.routes.parameters import IdempotencyKey
+from api.routes.parameters import KNOWN_FILTERS_ONLY, IdempotencyKey
 from shared.errors import StokerError
 from shared.jobs import DeletedJob, Job, Json, Status, Submission
 from shared.lists import Page
@@ -44,7 +44,7 @@ async def submit_job(
     return await desk.wait(job, wait)
 
 
-@router.get("")
+@router.get("", dependencies=[KNOWN_FILTERS_ONLY])
 async def list_jobs(
     desk: TheDesk,
     caller: TheCaller,

@@ -11,6 +11,7 @@ from api.access.gate import TheCaller
 from api.desk import TheDesk
 from api.metrics import FleetCollector
 from shared.fleet import FleetStatus, ModelList
+from shared.store import fitness
 from shared.totals import OTHER_MODELS
 
 router = APIRouter(tags=["Operations"])
@@ -53,6 +54,6 @@ async def get_metrics(desk: TheDesk) -> Response:
 
 @router.get("/health")
 async def get_health(desk: TheDesk) -> Health:
-    """200 while Redis answers, and 503 otherwise."""
-    await desk.store.connection.ping()
+    """200 while Redis answers and takes writes, and 503 otherwise."""
+    await fitness.require_writable(desk.store.connection)
     return Health()

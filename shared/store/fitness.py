@@ -52,6 +52,11 @@ async def require(connection: Connection) -> None:
     refuse_unfit(connection.address, fields_of(info))
 
 
+async def require_writable(connection: Connection) -> None:
+    """Raises UnavailableError if Redis is down or refuses all writes. A full Redis passes."""
+    await connection.run("writable")
+
+
 def fields_of(info: bytes) -> dict[str, str]:
     return dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
 

@@ -1,8 +1,11 @@
 import os
 import socket
 
+import click
 import pytest
 
+from cli.flags import with_settings
+from shared.settings import ApiSettings
 from tests.forking import stoker
 
 REDIS = "--redis=redis://127.0.0.1:1"
@@ -27,6 +30,15 @@ REDIS = "--redis=redis://127.0.0.1:1"
         (["worker", REDIS, "--engine=127.0.0.1:1"], "--engine"),
         (["worker", REDIS, "--engine=http://127.0.0.1:1", "--max-running=0"], "--max-running"),
         (["up", "--engine=http://127.0.0.1:1", "--model=another"], "--model"),
+        (["up", "--model=A", "--model=B"], "--model is given more than once"),
+        (
+            ["worker", REDIS, "--engine=http://127.0.0.1:1", "--engine=http://127.0.0.1:2"],
+            "--engine is",
+        ),
+        (["api", REDIS, "--redis=redis://:hunter2@127.0.0.1:1"], "--redis is given more than once"),
+        (["api", REDIS, "--alias=gpt=A", "--alias=gpt=B"], "gpt is given more than once"),
+        (["batch", "in.csv", "-o", "a.csv", "--output=b.csv"], "--output is given more than once"),
+        (["batch", "in.csv", "--param=n=1", "--param=n=2"], "n is given more than once"),
     ],
 )
 async def test_a_wrong_value_stops_the_program_with_one_line_that_names_it(arguments, setting):
@@ -48,3 +60,14 @@ async def test_a_variable_sets_a_value_and_a_flag_beats_it(api):
     wrong = os.environ | {"STOKER_URL": "nowhere"}
     assert "STOKER_URL" in (await stoker("status", env=wrong)).err
     assert (await stoker("status", "--url", api.url, env=wrong)).status == 0
+
+
+def test_only_the_variable_of_a_flag_that_may_be_repeated_is_split_at_commas(monkeypatch):
+    monkeypatch.setenv("STOKER_MODEL", "A,B")
+    monkeypatch.setenv("STOKER_DEFAULT_MODEL", "A, or B")
+    seen = []
+    command = click.command()(with_settings(ApiSettings)(lambda settings: seen.append(settings)))
+    command([REDIS, REDIS, "--alias=a=A", "--alias=b=B"], standalone_mode=False)
+    (settings,) = seen
+    assert (settings.model, settings.default_model) == (("A", "B"), "A, or B")
+    assert settings.alias == ("a=A", "b=B")
