@@ -17,7 +17,7 @@ from cli import children
 from cli.children import Child, free_port
 from cli.local_engine import CPU_MODEL
 from shared.store import Store
-from tests.driving import STOKER, Api, running, until
+from tests.driving import CHECKOUT, STOKER, Api, running, until
 from tests.forking import ForkingStack
 
 # The first test on real vLLM installs it, downloads a model and loads that.
@@ -149,7 +149,13 @@ def real_vllm(model, *vllm_args):
     return url
 
 
-text_vllm = real_vllm(CPU_MODEL, "--max-num-seqs=32", "--max-model-len=2048")
+text_vllm = real_vllm(
+    CPU_MODEL,
+    "--max-num-seqs=32",
+    "--max-model-len=2048",
+    "--dtype=float32",  # In bfloat16, rounding makes a continued answer differ from an uncut one.
+    f"--chat-template={CHECKOUT / 'tests' / 'trimming-template.jinja'}",
+)
 embedding_vllm = real_vllm("sentence-transformers/all-MiniLM-L6-v2")
 vision_vllm = real_vllm(
     "HuggingFaceTB/SmolVLM-256M-Instruct",

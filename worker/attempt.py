@@ -107,9 +107,9 @@ class Attempt:
             case HandedBack(reason):
                 log.debug("%s goes back to the queue: %s.", job_id, reason)
 
-    def _publish(self, choices: list[Json], envelope: Json, usage: Json | None) -> None:
+    def _publish(self, choices: list[Json], envelope: Json, usage: Json | None, ids: str) -> None:
         self.heard_at = time.monotonic()
-        self._means.publisher.publish(self.stream, choices, envelope, usage)
+        self._means.publisher.publish(self.stream, choices, envelope, usage, ids)
 
     async def _ask(self, request: Request, publish: OnChoices) -> Outcome:
         """Send a request. The engine's own failures come back as `HandedBack` or `Crashed`."""

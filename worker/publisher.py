@@ -14,7 +14,7 @@ from itertools import islice
 from shared.events import Delta
 from shared.jobs import Json
 from shared.store.claims import Claim
-from shared.store.log import Log
+from shared.store.log import Entry, Log
 from shared.waiting import despite_outages
 from worker.engine.answer import new_text
 
@@ -36,6 +36,7 @@ class _Unsent:
     choices: list[Json]
     text: str
     usage: Json | None = None
+    token_ids: str = ""
 
 
 class Stream:
@@ -55,7 +56,7 @@ class Stream:
     def has_more(self) -> bool:
         return bool(self._unsent)
 
-    def add(self, choices: list[Json], envelope: Json, usage: Json | None) -> None:
+    def add(self, choices: list[Json], envelope: Json, usage: Json | None, token_ids: str) -> None:
         self.chunks += 1
         changed, self._envelope = envelope != self._envelope, envelope
         if changed or not self._unsent:
@@ -63,17 +64,18 @@ class Stream:
         unsent = self._unsent[-1]
         unsent.text += (text := new_text(choices))
         unsent.choices += choices
+        unsent.token_ids += token_ids
         # A token that has yet to show as text, such as half a character, would be written again.
         if text or choices[-1].get("finish_reason"):
             unsent.usage = usage
         self.sent.clear()
 
-    def next_delta(self) -> Delta:
+    def next_entry(self) -> Entry:
         unsent = self._unsent.popleft()
         if rest := unsent.text[MAX_TEXT:]:
-            self._unsent.appendleft(_Unsent(None, [], rest, unsent.usage))
+            self._unsent.appendleft(_Unsent(None, [], rest, unsent.usage, unsent.token_ids))
         self.seq += 1
-        return Delta(
+        delta = Delta(
             job_id=self.claim.job_id,
             seq=self.seq,
             text=unsent.text[:MAX_TEXT],
@@ -81,6 +83,7 @@ class Stream:
             envelope=unsent.envelope,
             usage=None if rest else unsent.usage,
         )
+        return Entry(self.claim, delta, "" if rest else unsent.token_ids)
 
     def refuse(self) -> None:
         self._unsent.clear()
@@ -96,9 +99,14 @@ class Publisher:
         self._wake = asyncio.Event()
 
     def publish(
-        self, stream: Stream, choices: list[Json], envelope: Json, usage: Json | None
+        self,
+        stream: Stream,
+        choices: list[Json],
+        envelope: Json,
+        usage: Json | None,
+        token_ids: str,
     ) -> None:
-        stream.add(choices, envelope, usage)
+        stream.add(choices, envelope, usage, token_ids)
         if stream.chunks <= OPENING_CHUNKS or choices[-1].get("finish_reason"):
             self._due[stream] = None
             self._wake.set()
@@ -135,5 +143,5 @@ class Publisher:
                 self._due[stream] = None
 
     async def _append(self, streams: list[Stream]) -> list[bool]:
-        deltas = [(stream.claim, stream.next_delta()) for stream in streams]
-        return await despite_outages(lambda: self._log.append(deltas))
+        entries = [stream.next_entry() for stream in streams]
+        return await despite_outages(lambda: self._log.append(entries))

@@ -12,7 +12,7 @@ import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from bench.simulator import text
+from bench.simulator import inspection, text
 from bench.simulator.faults import Fault, Faults
 from bench.simulator.metrics import metrics_page
 from bench.simulator.scheduler import Scheduler, Sequence, Shape
@@ -54,6 +54,7 @@ class Simulator:
         app.router.add_put("/faults", self._set_faults)
         for endpoint in (Endpoint.CHAT, Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS):
             app.router.add_post(endpoint, self._answer)
+        inspection.add_routes(app, MAX_MODEL_LEN)
         runner = web.AppRunner(
             app,
             access_log=None,

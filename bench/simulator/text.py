@@ -5,13 +5,21 @@ import zlib
 # Some of these trip up careless readers: several bytes to a character, quotes, line breaks.
 _WORDS = (" coal", " fire", " steam", " café", " 火", " 🔥", "\n", ' "a"', "\u2028", " \\", ".")
 DIMENSIONS = 8
-# In a completion's prompt, what follows this is taken for the start of the answer.
+# Ends a prompt that is meant for the completions route.
 CUE = "Answer:"
+# The characters of a prompt that decide its answer.
+_DECIDING = 200
+# Token ids. Each of those characters is its code point. The rest of a prompt matters only for its
+# length, and is a filler for every four characters. The tokens of answers come above these.
+_START, _FILLER, _FIRST_ANSWER_ID = 0x110000, 0x110001, 0x110002
+_VOCABULARY = (*_WORDS, *(f" {number}" for number in range(1000)))
+_ANSWER_IDS = {word: _FIRST_ANSWER_ID + number for number, word in enumerate(_VOCABULARY)}
+_SPELLINGS = {_START: "", _FILLER: "    "} | {id_: word for word, id_ in _ANSWER_IDS.items()}
 
 
 def token(prompt: str, index: int, position: int) -> str:
     """One token of the prompt's choice number `index`."""
-    draw = zlib.crc32(f"{position} {index} {prompt[:200]}".encode())
+    draw = zlib.crc32(f"{position} {index} {prompt[:_DECIDING]}".encode())
     return f" {draw % 1000}" if draw % 3 == 0 else _WORDS[draw % len(_WORDS)]
 
 
@@ -27,6 +35,31 @@ def tokens_in(start: str, prompt: str) -> int | None:
             return None
         at, position = at + len(word), position + 1
     return position
+
+
+def token_id(answer_token: str) -> int:
+    return _ANSWER_IDS[answer_token]
+
+
+def encode(prompt: str, written: int) -> list[int]:
+    """The ids of the prompt, and of the first `written` tokens of its answer."""
+    fillers = [_FILLER] * (len(prompt[_DECIDING:]) // 4)
+    answer_ids = (token_id(token(prompt, 0, position)) for position in range(written))
+    return [_START, *map(ord, prompt[:_DECIDING]), *fillers, *answer_ids]
+
+
+def decode(token_ids: list[int]) -> str:
+    return "".join(_SPELLINGS[each] if each >= _START else chr(each) for each in token_ids)
+
+
+def split_prompt(token_ids: list[int]) -> tuple[str, str]:
+    """The prompt that these ids hold, and the start of its answer."""
+    prompt_length = sum(each < _FIRST_ANSWER_ID for each in token_ids)
+    return decode(token_ids[:prompt_length]), decode(token_ids[prompt_length:])
+
+
+def is_encoded(prompt: object) -> bool:
+    return isinstance(prompt, list) and prompt[:1] == [_START]
 
 
 def embedding(prompt: str) -> list[float]:

@@ -39,8 +39,10 @@ class Exchange:
         self._n = body.get("n") or 1
         self._prompts, self.written = _prompts_and_written(endpoint, body)
         self.stream = bool(body.get("stream"))
-        usual = NATURAL_LENGTH - self.written if self._chat else DEFAULT_MAX_TOKENS
-        self.length = (body.get("max_tokens") or usual) if endpoint.has_choices else 0
+        self._limit = body.get("max_tokens") or (None if self._chat else DEFAULT_MAX_TOKENS)
+        if self.written and self._limit == max_len - len(prompt_ids_of(endpoint, body)):
+            self._limit = None  # All that the context leaves, which is what a chat gets by default.
+        self.length = (self._limit or NATURAL_LENGTH - self.written) if endpoint.has_choices else 0
         # One for each sequence.
         self.prompts = [prompt for prompt in self._prompts for _ in range(self._n)]
         self._check(models, max_len)
@@ -60,15 +62,19 @@ class Exchange:
     def opening(self) -> list[Json]:
         """The chunks that come just before the first token."""
         if self._chat:
-            parts: list[Json] = [{"delta": {"role": "assistant", "content": ""}}] * self._n
-        else:
-            parts = [{"text": prompt} for prompt in self.prompts if self._body.get("echo")]
+            role = {"delta": {"role": "assistant", "content": ""}}
+            prompt_ids = {"prompt_token_ids": self._prompt_ids(0)}
+            return [self._chunk(index, role) | prompt_ids for index in range(self._n)]
+        parts = [{"text": prompt} for prompt in self.prompts if self._body.get("echo")]
         return [self._chunk(index, part) for index, part in enumerate(parts)]
 
     def chunk(self, index: int, position: int) -> Json:
         token = text.token(self.prompts[index], index % self._n, self.written + position)
         part: Json = {"delta": self._delta(token, position)} if self._chat else {"text": token}
         part["logprobs"] = self._logprobs([token])
+        part["token_ids"] = [text.token_id(token)] if self._body.get("return_token_ids") else None
+        if not self._chat:
+            part["prompt_token_ids"] = None if position else self._prompt_ids(index)
         if position == self.length - 1:
             part |= {"finish_reason": self._finish_reason(), "stop_reason": None}
         return self._chunk(index, part, position + 1)
@@ -103,7 +109,14 @@ class Exchange:
             )
             ending = {"finish_reason": finish_reason or self._finish_reason(), "stop_reason": None}
             choices.append({"index": index, **said, "logprobs": self._logprobs(tokens), **ending})
+        for choice in choices:  # Only streams are asked for their ids.
+            choice["token_ids"] = None
+            (response if self._chat else choice)["prompt_token_ids"] = None
         return response | {"choices": choices}
+
+    def _prompt_ids(self, index: int) -> list[int] | None:
+        is_asked = self._body.get("return_token_ids")
+        return text.encode(self.prompts[index], self.written) if is_asked else None
 
     def _head(self, *, streamed: bool) -> Json:
         kind = "chat.completion" + ".chunk" * streamed if self._chat else "text_completion"
@@ -155,7 +168,7 @@ class Exchange:
     def _finish_reason(self) -> str:
         if self._body.get("tools"):
             return "tool_calls"
-        return "stop" if self._chat and not self._body.get("max_tokens") else "length"
+        return "length" if self._limit else "stop"
 
     def _usage(self) -> Json:
         read = sum(map(text.count_tokens, self._prompts)) + self.written
@@ -171,6 +184,11 @@ def _tool_call(number: int, arguments: str) -> Json:
     return {"id": f"call_{number}", "type": "function", "function": function}
 
 
+def prompt_ids_of(endpoint: Endpoint, body: Json) -> list[int]:
+    prompts, written = _prompts_and_written(endpoint, body)
+    return text.encode(prompts[0], written)
+
+
 def _prompts_and_written(endpoint: Endpoint, body: Json) -> tuple[list[str], int]:
     """With the tokens of the answer that the request already holds."""
     prompts = _prompts(endpoint, body)
@@ -178,10 +196,11 @@ def _prompts_and_written(endpoint: Endpoint, body: Json) -> tuple[list[str], int
         if body.get("add_generation_prompt", True):
             raise RefusedError(400, "`continue_final_message` needs no `add_generation_prompt`.")
         (prompt,), start = _prompts(endpoint, {"messages": body["messages"][:-1]}), prompts[0]
+    elif text.is_encoded(body.get("prompt")):
+        prompt, start = text.split_prompt(body["prompt"])
     else:
-        question, cue, start = prompts[0].partition(text.CUE)
-        prompt = question + cue
-    written = text.tokens_in(start, prompt) if len(prompts) == 1 else None
+        return prompts, 0
+    written = text.tokens_in(start, prompt)
     return ([prompt], written) if written else (prompts, 0)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import orjson
 
@@ -40,16 +41,24 @@ class Excerpt:
     erased: bool
 
 
+class Entry(NamedTuple):
+    """A delta for the log of a claimed job."""
+
+    claim: Claim
+    delta: Delta
+    token_ids: str = ""  # added to the job's record of them, which viewers never see
+
+
 class Log:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def append(self, deltas: Sequence[tuple[Claim, Delta]]) -> list[bool]:
+    async def append(self, entries: Sequence[Entry]) -> list[bool]:
         """Log and publish the deltas of many jobs in one call. Says which were accepted."""
         try:
-            return await self._append(deltas, large_aside=True)
+            return await self._append(entries, large_aside=True)
         except OutOfMemoryError:  # Only a script can still write.
-            return await self._append(deltas, large_aside=False)
+            return await self._append(entries, large_aside=False)
 
     async def sent(self, claim: Claim) -> list[Delta] | None:
         """The deltas since the last `reset`, or None if the log has changed under the claim."""
@@ -65,6 +74,11 @@ class Log:
                 elif event["type"] == "delta":
                     deltas.append(Delta.model_validate(event))
         return deltas
+
+    async def token_ids(self, job_id: str) -> str:
+        """What was recorded with the deltas since the last `reset`."""
+        (record,) = await self._connection.run_all([("GET", keys.TOKEN_IDS(job_id))])
+        return str(record.decode()) if record else ""
 
     async def read(self, job_id: str, after: int) -> Excerpt:
         log = keys.EVENTS(job_id)
@@ -90,16 +104,14 @@ class Log:
         forked = forks_of(forks)
         return Excerpt(events, length, int(done_seq) if done_seq else None, forked, status is None)
 
-    async def _append(
-        self, deltas: Sequence[tuple[Claim, Delta]], *, large_aside: bool
-    ) -> list[bool]:
+    async def _append(self, entries: Sequence[Entry], *, large_aside: bool) -> list[bool]:
         args: list[Argument] = [LARGE_BODY]
         before: list[Command] = []
-        for claim, delta in deltas:
-            entry = orjson.dumps(vars(delta))
-            if large_aside and len(entry) > LARGE_BODY:
+        for claim, delta, token_ids in entries:
+            event = orjson.dumps(vars(delta))
+            if large_aside and len(event) > LARGE_BODY:
                 name = BY_NAME + f"{claim.token}:{delta.seq}".encode()
-                before.append(("HSET", keys.LARGE_EVENTS(claim.job_id), name, entry))
-                entry = name
-            args += (claim.job_id, claim.token, delta.seq, entry, delta.text)
+                before.append(("HSET", keys.LARGE_EVENTS(claim.job_id), name, event))
+                event = name
+            args += (claim.job_id, claim.token, delta.seq, event, delta.text, token_ids)
         return [bool(each) for each in await self._connection.run("append", *args, before=before)]

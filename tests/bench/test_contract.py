@@ -97,6 +97,35 @@ async def test_a_chat_stream_opens_with_the_role_and_closes_with_usage_alone(eng
 
 
 @on_text
+async def test_a_completion_from_the_token_ids_of_a_chat_stream_continues_that_chat(engine):
+    counting = {"include_usage": True, "continuous_usage_stats": True}
+    body = {**HELLO, "max_tokens": 6, "return_token_ids": True, "stream_options": counting}
+    role, *chunks, _ = await engine.chunks(CHAT, body)
+    generated = [each for chunk in chunks for each in chunk["choices"][0]["token_ids"]]
+    assert len(generated) == chunks[-1]["usage"]["completion_tokens"]
+    tokenized = (await engine.post("/tokenize", json={"messages": HELLO["messages"]})).json()
+    assert tokenized["tokens"] == role["prompt_token_ids"]
+
+    prompt = tokenized["tokens"] + generated[:3]
+    body = {"prompt": prompt, "max_tokens": 3, "temperature": 0, "return_token_ids": True}
+    rest = [chunk["choices"][0] for chunk in await engine.chunks(COMPLETIONS, body)]
+    assert rest[0]["prompt_token_ids"] == prompt
+    assert [each for choice in rest for each in choice["token_ids"]] == generated[3:]
+    decoded = (await engine.post("/detokenize", json={"tokens": generated[3:]})).json()
+    assert decoded["prompt"] == "".join(choice["text"] for choice in rest)
+
+
+@on_text
+async def test_a_response_states_the_limit_and_the_penalties_that_it_ran_with(engine):
+    (card,) = (await engine.get("/v1/models")).json()["data"]
+    response = (await engine.post("/v1/responses", json={"input": "Hi", "stop": " "})).json()
+    assert (
+        response["max_output_tokens"] == card["max_model_len"] - response["usage"]["input_tokens"]
+    )
+    assert (response["presence_penalty"], response["frequency_penalty"]) == (0, 0)
+
+
+@on_text
 async def test_a_stream_has_no_usage_unless_asked(engine):
     chunks = await engine.chunks(COMPLETIONS, {"prompt": "Hello", "max_tokens": 3})
     assert all(chunk["choices"] and not chunk.get("usage") for chunk in chunks)

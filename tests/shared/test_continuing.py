@@ -1,6 +1,7 @@
 import pytest
 
-from shared.continuing import continued, is_sound
+from shared import continuing
+from shared.continuing import is_sound
 from shared.jobs import Endpoint
 from tests.driving import chat
 
@@ -30,21 +31,22 @@ def test_only_plain_text_with_one_choice_is_continued(options):
 
 
 def test_the_limits_are_what_is_left_of_them():
-    body = continued(Endpoint.CHAT, chat(max_completion_tokens=9, min_tokens=2), "Hi", 3)
-    assert (body["max_completion_tokens"], body["min_tokens"], "max_tokens" in body) == (
-        6,
-        0,
-        False,
-    )
-    assert continued(Endpoint.COMPLETIONS, {"prompt": "a"}, "b", 3) == {
-        "prompt": "ab",
-        "max_tokens": 13,
-    }
+    body = chat(max_completion_tokens=9, max_tokens=50, min_tokens=2)
+    limit = continuing.requested_limit(Endpoint.CHAT, body)
+    assert continuing.limited_to_the_rest(body, limit, 3) == chat(max_tokens=6, min_tokens=0)
+    assert continuing.requested_limit(Endpoint.CHAT, chat()) is None
+    assert continuing.requested_limit(Endpoint.COMPLETIONS, {"prompt": "a"}) == 16
+
+
+def test_a_chat_becomes_a_completion_with_its_sampling_and_none_of_its_own_fields():
+    sampling = {"model": "m", "top_k": 5, "presence_penalty": 0}
+    body = chat(**sampling, logprobs=False, tools=[], seed=None, store=False)
+    assert continuing.completion_from_tokens(body, [1, 2]) == sampling | {"prompt": [1, 2]}
 
 
 def test_no_stop_string_may_span_the_cut():
-    assert continued(Endpoint.CHAT, chat(stop=["END"]), "The END is near", 4)
-    assert not continued(Endpoint.CHAT, chat(stop=["x", "END"]), "The EN", 2)
+    assert not continuing.ends_in_part_of_a_stop_string(chat(stop="END"), "The END is near")
+    assert continuing.ends_in_part_of_a_stop_string(chat(stop=["x", "END"]), "The EN")
 
 
 def test_a_completion_whose_limit_is_null_is_not_continued():

@@ -1,7 +1,7 @@
 -- Adds deltas to the logs of running jobs.
 --
--- Input:  the most bytes to publish, then the id, token, seq, entry and text of each delta. The
---         entry is the event, or '@' and a name.
+-- Input:  the most bytes to publish, then the id, token, seq, entry, text and token ids of each
+--         delta. The entry is the event, or '@' and a name.
 -- Reply:  for each, 1 if the log now holds it; 0 if the claim is lost, or the log is not as long
 --         as the worker thinks
 -- Events: `delta`
@@ -13,7 +13,7 @@ local function note_first_token(job)
   note_delay(job, 'first_token')
 end
 
-local function append(id, token, seq, entry, text)
+local function append(id, token, seq, entry, text, token_ids)
   local large = entry:sub(1, 1) == '@'
   local length = call('LLEN', keys.EVENTS(id))
   local claim, job_era, has_streamed = unpack(call('HMGET', keys.JOB(id), 'claim', 'era', 'has_streamed'))
@@ -29,6 +29,7 @@ local function append(id, token, seq, entry, text)
     if not has_streamed then note_first_token(load_job(id)) end
     call('RPUSH', keys.EVENTS(id), entry)
     call('APPEND', keys.TEXT(id), text)
+    if token_ids ~= '' then call('APPEND', keys.TOKEN_IDS(id), token_ids) end
     call('PUBLISH', keys.JOB_CHANNEL(id), (large or #entry > largest) and '' or entry)
   end
   return 1
@@ -36,7 +37,7 @@ end
 
 run_even_when_full()
 local accepted = {}
-for i = 2, #ARGV, 5 do
-  accepted[#accepted + 1] = append(ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2]), ARGV[i + 3], ARGV[i + 4])
+for i = 2, #ARGV, 6 do
+  accepted[#accepted + 1] = append(ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2]), unpack(ARGV, i + 3, i + 5))
 end
 return accepted

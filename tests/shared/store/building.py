@@ -7,6 +7,7 @@ from shared.events import Delta
 from shared.fleet import WorkerStatus
 from shared.jobs import Endpoint, Priority, Request, Room, Size
 from shared.outcomes import Answered, Faulted
+from shared.store.log import Entry
 from shared.store.new_jobs import NewJob
 from tests.driving import until
 
@@ -40,7 +41,7 @@ async def claim_one(store, **options):
 
 async def append(store, held, offset, text, choices=()):
     delta = Delta(job_id=held.job_id, seq=held.seq + offset, text=text, choices=list(choices))
-    return (await store.log.append([(held, delta)]))[0]
+    return (await store.log.append([Entry(held, delta)]))[0]
 
 
 async def heartbeat(store, held, worker="w"):

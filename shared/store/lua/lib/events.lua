@@ -33,6 +33,7 @@ end
 
 -- Takes back the deltas that were sent, if any were. The first one creates the text, even empty.
 local function reset_viewers(job)
+  call('DEL', keys.TOKEN_IDS(job.id))
   if call('DEL', keys.TEXT(job.id)) == 1 then emit(job, '"type":"reset"') end
 end
 
@@ -47,6 +48,7 @@ local function close_log(job)
   note_fork(job)
   local seq = call('LLEN', keys.EVENTS(job.id)) + 1
   expire_log(job.id, job.keep_events)
+  call('DEL', keys.TOKEN_IDS(job.id))
   nudge_viewers(job.id)
   return seq
 end
