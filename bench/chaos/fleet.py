@@ -17,6 +17,8 @@ from bench.stack import Stack
 from cli.children import Child
 
 SHAPE = Shape(slots=64, step_seconds=0.02)
+# Less than the results and events of a whole run, which must therefore leave Redis as it goes.
+MAX_MEMORY = "32mb"
 # What an engine answers to every request, while its /health and /v1/models stay in order.
 _WRONG_ANSWERS = {
     Kind.ANSWER_500: faults.Fault(kind="status", status=500),
@@ -43,7 +45,7 @@ class Fleet:
     @classmethod
     async def start(cls, stack: Stack) -> Self:
         # The promise holds while Redis keeps what it has acknowledged.
-        fleet = cls(await stack.redis("--appendfsync", "always"))
+        fleet = cls(await stack.redis("--appendfsync", "always", "--maxmemory", MAX_MEMORY))
         for _ in range(GPUS):
             (engine, url), (relay, redis) = (
                 await stack.simulator_process(SHAPE),
