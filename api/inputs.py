@@ -4,13 +4,12 @@ import re
 
 from pydantic_core import to_json
 
+from api.coercion import STREAM_OPTIONS, coerced
 from shared import continuing
 from shared.errors import JobError, invalid
 from shared.jobs import Endpoint, Json, Request, Size
 
 MAX_SEQUENCES = 256
-# Going through more would keep other clients waiting.
-MAX_VALUES = 250_000
 
 # Prompt sizes only pace prefill, so rough figures do, and no tokeniser is needed.
 CHARACTERS_PER_TOKEN = 4
@@ -53,13 +52,12 @@ def endpoint_of(body: Json) -> Endpoint:
 
 def check(endpoint: Endpoint, body: Json) -> None:
     """Refuse the mistakes that vLLM would run as nonsense, or explain badly."""
-    _check_count_of_values(body)
+    body = coerced(body)
     if not isinstance(body.get("model"), str | None):
         raise invalid("`input.model` must be a string.", "input.model")
     if not isinstance(body.get("stream"), bool | None):
         raise invalid("`input.stream` must be true or false.", "input.stream")
-    if not isinstance(body.get("stream_options"), dict | None):
-        raise invalid("`input.stream_options` must be an object.", "input.stream_options")
+    _check_stream_options(body.get("stream_options"))
     if endpoint is Endpoint.RESPONSES and body.get("stream"):
         raise invalid(f"{endpoint} runs unstreamed. Leave `stream` out.", "input.stream")
     if body.get("encoding_format") in ("bytes", "bytes_only"):
@@ -76,10 +74,15 @@ def check_messages(endpoint: Endpoint, body: Json) -> None:
 
 
 def size_of(endpoint: Endpoint, body: Json) -> Size:
+    body = coerced(body)
+    return Size(count_sequences(endpoint, body), round(_tokens(body)))
+
+
+def count_sequences(endpoint: Endpoint, body: Json) -> int:
     fields = LIST_FIELDS.get(endpoint, ())
     prompts, n = max((count_prompts(body.get(field)) for field in fields), default=1), body.get("n")
-    sequences = prompts * (int(n) if isinstance(n, int | float) and 1 < n < 2**63 else 1)
-    return Size(sequences, round(_tokens(body)))
+    has_several_choices = endpoint.has_choices and isinstance(n, int) and n > 1
+    return prompts * (min(body["n"], 2**63) if has_several_choices else 1)
 
 
 def check_size(size: Size) -> None:
@@ -103,8 +106,8 @@ def count_prompts(field: object) -> int:
 
 
 def as_request(endpoint: Endpoint, body: Json, model: str) -> Request:
-    """The body for vLLM: as it came, but for `model` and the streaming options."""
-    body = {**body, "model": model}
+    """The body for vLLM: as it came, but for `model`, the streaming options and types."""
+    body = coerced(body) | {"model": model}
     stream = bool(body.get("stream")) and endpoint.has_choices
     can_continue = stream and continuing.is_sound(endpoint, body)
     if stream:
@@ -127,16 +130,14 @@ def is_image(text: str) -> bool:
     return bool(_IMAGE.match(text))
 
 
-def _check_count_of_values(body: Json) -> None:
-    """A list of token ids counts as one."""
-    values: list[object] = [body]
-    for value in values:
-        if isinstance(value, dict):
-            values += value.values()
-        elif isinstance(value, list) and set(map(type, value)) != {int}:
-            values += value
-        if len(values) > MAX_VALUES:
-            raise invalid(f"A request holds at most {MAX_VALUES:,} JSON values. Split it.", "input")
+def _check_stream_options(options: object) -> None:
+    """Stoker replaces these two options, so vLLM would never see a wrong value."""
+    if not isinstance(options, dict | None):
+        raise invalid("`input.stream_options` must be an object.", "input.stream_options")
+    for name in STREAM_OPTIONS:
+        if options and not isinstance(options.get(name), bool | None):
+            field = f"input.stream_options.{name}"
+            raise invalid(f"`{field}` must be true or false.", field)
 
 
 def _check_prompt(prompt: object) -> None:

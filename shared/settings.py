@@ -103,6 +103,9 @@ class ServingSettings(ServiceSettings):
     max_body: RequestBytes = Field(
         default=32 << 20, title="SIZE", description="The largest request, in bytes or as 32MB."
     )
+    max_reply: Bytes = Field(
+        default=1 << 30, title="SIZE", description="The largest reply to a call with a long list."
+    )
     max_file: Bytes = Field(
         default=10 << 30, title="SIZE", description="The largest file, once it is decompressed."
     )

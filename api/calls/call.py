@@ -8,11 +8,14 @@ from typing import NoReturn
 
 from api import errors
 from api.access.callers import Caller
+from api.calls.joining import JoinedAnswer
 from api.calls.portions import Portion, Portions
 from api.desk import Desk
-from shared.errors import JobError, StokerError, UnavailableError
+from shared.errors import JobError, StokerError, UnavailableError, invalid
 from shared.jobs import Endpoint, Job, Json, Priority, Status, Submission
 
+# The API keeps a few hundred bytes for each sequence of a call until it has replied.
+MAX_SEQUENCES = 250_000
 # The most jobs of one call that are in the queue at once: enough to fill sixteen usual GPUs.
 MOST_OPEN = 4_096
 # They are fewer where each job repeats something large, such as a schema.
@@ -43,24 +46,28 @@ class Call:
         self._caller = caller
         self._endpoint = endpoint
         self._portions = Portions(endpoint, body)
+        if self._portions.is_split and self._portions.sequences > MAX_SEQUENCES:
+            raise invalid(
+                f"A call holds at most {MAX_SEQUENCES:,} sequences (prompts times `n`). "
+                "Send shorter lists, or each prompt as a line to /v1/batches."
+            )
+        self.is_split = self._portions.is_split
+        self.is_streamed = endpoint.has_choices and body.get("stream") is True
+        max_bytes = None if self.is_streamed else desk.settings.max_reply
+        self._answer = JoinedAnswer(self._portions, max_bytes)
         usual = Priority.NORMAL if self._portions.is_split else Priority.INTERACTIVE
         self._priority = caller.priority(priority, usual)
         self._open: dict[str, Job] = {}  # oldest first
         self._unreleased: dict[str, None] = {}  # likewise
         self._submitting: asyncio.Task[Job] | None = None
 
-    async def answer(self, follow: Follow) -> Json:
+    async def answer(self, follow: Follow) -> JoinedAnswer:
         """The whole response. `follow` sees one job to its end, and returns it."""
-        answers: dict[int, Json] = {}
         width = min(MOST_OPEN, MOST_OPEN_BYTES // (self._portions.repeated_bytes + 1) + 1)
         places = asyncio.Semaphore(min(width, self._caller.owner.limits.max_queued or width))
 
         async def collect(job: Job, portion: Portion) -> None:
-            job = await follow(job, portion)
-            del self._open[job.id]
-            if job.output is None:
-                raise JobFailedError(job)
-            answers[portion.offset] = job.output
+            self._take(await follow(job, portion), portion)
             if job.id != self.job_id:  # Redis so holds some of a list, and never all of it.
                 with suppress(UnavailableError):
                     await self._release([job.id])
@@ -75,7 +82,7 @@ class Call:
                     tasks.create_task(collect(await asyncio.shield(self._submitting), portion))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        return self._portions.join(sorted(answers.items()))
+        return self._answer
 
     async def watch(self) -> NoReturn:
         """Raises once there is no point in waiting any longer."""
@@ -103,6 +110,7 @@ class Call:
 
     async def aclose(self) -> None:
         """Cancel the jobs that have not ended, and shorten the life of the others."""
+        self._answer.close()
         if self._submitting:
             await asyncio.gather(self._submitting, return_exceptions=True)
         while True:
@@ -111,6 +119,13 @@ class Call:
             if self._desk.is_out_of_grace:
                 return None
             await asyncio.sleep(WATCH_INTERVAL)
+
+    def _take(self, ended: Job, portion: Portion) -> None:
+        """Does not wait, so that only one parsed answer is in memory at a time."""
+        del self._open[ended.id]
+        if ended.output is None:
+            raise JobFailedError(ended)
+        self._answer.add(portion.offset, ended.output)
 
     async def _release(self, job_ids: list[str]) -> None:
         await self._desk.release(job_ids, self.job_id)

@@ -1,13 +1,12 @@
-"""Splits a long list of prompts or texts into jobs, and joins their answers again. No I/O."""
+"""Splits a long list of prompts or texts into jobs. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from pydantic_core import to_json
 
-from api.inputs import LIST_FIELDS, count_prompts
+from api.inputs import LIST_FIELDS, count_prompts, count_sequences
 from shared.continuing import DEFAULT_MAX_TOKENS
 from shared.jobs import Endpoint, Json
 
@@ -28,7 +27,8 @@ class Portions:
     """The jobs that a request comes to: one, unless it holds a long list."""
 
     def __init__(self, endpoint: Endpoint, body: Json) -> None:
-        self._endpoint = endpoint
+        self.endpoint = endpoint
+        self.sequences = count_sequences(endpoint, body)
         self._body = body
         self._n = (body.get("n") or 1) if endpoint is Endpoint.COMPLETIONS else 1
         self._lists = self._long_lists()
@@ -36,6 +36,11 @@ class Portions:
     @property
     def is_split(self) -> bool:
         return bool(self._lists)
+
+    @property
+    def top_n(self) -> int | None:
+        """How many results a rerank is cut to. To vLLM, 0 means all."""
+        return (self._body.get("top_n") or None) if self.endpoint is Endpoint.RERANK else None
 
     @property
     def repeated_bytes(self) -> int:
@@ -51,24 +56,11 @@ class Portions:
             share = {field: whole[start : start + size] for field, whole in self._lists.items()}
             yield Portion(self._body | share, start * self._n)
 
-    def join(self, answers: Sequence[tuple[int, Json]]) -> Json:
-        """The response to the whole request, from each portion's offset and response, in order."""
-        first = answers[0][1]
-        if not self._lists:
-            return first
-        field = next(each for each in ("choices", "results", "data") if each in first)
-        entries = [shifted(entry, offset) for offset, answer in answers for entry in answer[field]]
-        if self._endpoint is Endpoint.RERANK:
-            entries.sort(key=lambda entry: entry["relevance_score"], reverse=True)
-            entries = entries[: int(self._body.get("top_n") or len(entries))]
-        usage = reduce(_sum, (answer.get("usage") for _, answer in answers))
-        return first | {field: entries, "usage": usage}
-
     def _long_lists(self) -> dict[str, list[Any]]:
         """What is odd stays whole, so that vLLM judges it as it was sent."""
         lists = {
             field: self._body[field]
-            for field in LIST_FIELDS.get(self._endpoint, ())
+            for field in LIST_FIELDS.get(self.endpoint, ())
             if count_prompts(self._body.get(field)) > 1
         }
         lengths = set(map(len, lists.values()))
@@ -79,7 +71,7 @@ class Portions:
         return lists if lengths.pop() * self._n > LONG_LIST else {}
 
     def _portion_size(self) -> int:
-        if self._endpoint is not Endpoint.COMPLETIONS:
+        if self.endpoint is not Endpoint.COMPLETIONS:
             return LONG_LIST
         tokens = self._body.get("max_tokens", DEFAULT_MAX_TOKENS)
         sequences = TOKENS_PER_PORTION // max(1, tokens) if isinstance(tokens, int) else 1
@@ -93,11 +85,3 @@ def shifted(entry: Json, offset: int) -> Json:
 def _is_of_one_kind(items: list[Any]) -> bool:
     kinds = set(map(type, items))
     return kinds <= {str, dict} or kinds == {list}
-
-
-def _sum(left: Any, right: Any) -> Any:
-    if isinstance(left, dict) and isinstance(right, dict):
-        return {field: _sum(left.get(field), right.get(field)) for field in left | right}
-    if isinstance(left, int) and isinstance(right, int):
-        return left + right
-    return right if left is None else left

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import orjson
 from fastapi import Response
+from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
@@ -42,13 +43,19 @@ class WholeReply(Response):
         self._scope, self._receive, self._send = scope, receive, send
         async with aclosing(self._call):
             try:
-                await _first_of(self._answer(), self._call.watch(), _hang_up(receive))
+                whole = await _first_of(self._answer(), self._call.watch(), _hang_up(receive))
             except StokerError as failure:
-                await self._fail(failure)
+                return await self._fail(failure)
+            return await self._respond(whole) if whole else None
 
-    async def _answer(self) -> None:
+    async def _answer(self) -> Response | None:
+        """The response, unless it has been streamed."""
         answer = await self._call.answer(lambda job, _: self._desk.ending(job))
-        await self._respond(Response(to_json(answer), media_type="application/json"))
+        if not self._call.is_split:
+            return Response(to_json(answer.head), media_type="application/json")
+        length, pieces = answer.encoded()
+        headers = {"Content-Length": str(length)}
+        return StreamingResponse(pieces, headers=headers, media_type="application/json")
 
     async def _fail(self, failure: StokerError) -> None:
         response = errors.as_response(failure, _in_vllms_words(failure))
@@ -77,7 +84,7 @@ class StreamedReply(WholeReply):
 
     async def _answer(self) -> None:
         answer = await _first_of(self._call.answer(self._relay), self._keep_alive())
-        await self._write(sse.frames_of(self._chunks.closing(answer)) + sse.DONE, last=True)
+        await self._write(sse.frames_of(self._chunks.closing(answer.head)) + sse.DONE, last=True)
 
     async def _relay(self, job: Job, portion: Portion) -> Job:
         envelope: Json = {}

@@ -1,11 +1,10 @@
 """The routes of vLLM's OpenAI server, answered through the queue."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
-from pydantic import RootModel, TypeAdapter, ValidationError
+from pydantic import RootModel
 
 from api import openapi
 from api.access.callers import Caller
@@ -14,6 +13,7 @@ from api.body import media_type, read_body
 from api.calls.call import Call
 from api.calls.chunks import Chunks
 from api.calls.reply import StreamedReply, WholeReply
+from api.coercion import coerced
 from api.desk import Desk, TheDesk
 from shared.errors import invalid
 from shared.jobs import Endpoint, Json, Priority
@@ -26,7 +26,6 @@ PriorityHeader = Annotated[
 ]
 
 _OTHER_PATHS = {Endpoint.RERANK: ("/rerank", "/v2/rerank"), Endpoint.SCORE: ("/score",)}
-_BOOLEAN = TypeAdapter(bool)
 _Body = RootModel[Json]
 
 
@@ -45,7 +44,7 @@ def reply_to(
     desk: Desk, caller: Caller, endpoint: Endpoint, body: Json, priority: Priority | None
 ) -> Response:
     call = Call(desk, caller, endpoint, body, priority)
-    if endpoint.has_choices and body.get("stream") is True:
+    if call.is_streamed:
         return StreamedReply(desk, call, Chunks(body))
     return WholeReply(desk, call)
 
@@ -53,10 +52,7 @@ def reply_to(
 async def read_call(request: Request, settings: ApiSettings) -> Json:
     if media_type(request) != "application/json":
         raise invalid("Unsupported Media Type: send `Content-Type: application/json`.")
-    body = (await read_body(request, _Body, settings)).root
-    with suppress(ValidationError):  # vLLM takes 1 and "true" as well.
-        body["stream"] = _BOOLEAN.validate_python(body.get("stream"))
-    return body
+    return coerced((await read_body(request, _Body, settings)).root)
 
 
 for _endpoint in Endpoint:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from api.access.callers import Caller
+from api.coercion import coerced
 from shared.errors import invalid
 from shared.jobs import DEFAULT_TIMEOUT, MAX_SECONDS, Endpoint, Job, Json, Priority, Submission
 from shared.webhooks import Webhook
@@ -95,7 +96,7 @@ def _openai_request(asked: WorkerInput, model: str) -> tuple[Endpoint, Json]:
         raise invalid(f"`input.openai_route` must be one of {routes}.", "input.openai_route")
     if not asked.openai_input:
         raise invalid("`input.openai_input` is required.", "input.openai_input")
-    return Endpoint(route), with_model(asked.openai_input, model)
+    return Endpoint(route), with_model(coerced(asked.openai_input), model)
 
 
 def _openai_form(endpoint: Endpoint, body: Json) -> Form:

@@ -15,7 +15,7 @@ TEXTS = [f"text {number}" for number in range(70)]
         {"prompt": list(range(1_000))},
         {"prompt": [*TEXTS, 7]},
         {"prompt": [*TEXTS, [7]]},
-        {"prompt": TEXTS, "n": "2"},
+        {"prompt": TEXTS, "n": "two"},
         {"prompt": TEXTS, "n": -1},
         {"prompt": TEXTS, "prompt_embeds": "AAAA"},
     ],
@@ -41,17 +41,6 @@ def test_the_pairs_of_a_score_stay_together():
     one = Portions(Endpoint.SCORE, {"queries": ["one"], "documents": TEXTS})
     assert [portion.body["queries"] for portion in one] == [["one"]] * 3
     assert not Portions(Endpoint.SCORE, {"queries": TEXTS[1:], "documents": TEXTS}).is_split
-
-
-def test_a_rerank_is_sorted_and_cut_as_a_whole():
-    def answer(*scores):
-        results = [{"index": at, "relevance_score": each} for at, each in enumerate(scores)]
-        return {"results": results, "usage": {"tokens": 2, "details": {"cached": 1}, "no": None}}
-
-    portions = Portions(Endpoint.RERANK, {"documents": TEXTS, "top_n": 3})
-    whole = portions.join([(0, answer(0.5, 0.1)), (32, answer(0.2, 0.9))])
-    assert [each["index"] for each in whole["results"]] == [33, 0, 32]
-    assert whole["usage"] == {"tokens": 4, "details": {"cached": 2}, "no": None}
 
 
 def test_a_chat_that_is_to_be_embedded_is_one_prompt():
