@@ -44,11 +44,14 @@ class Models:
 
     async def is_served(self, model: str) -> bool:
         """Whether a worker is ready to take its jobs."""
+        return model in await self.served()
+
+    async def served(self) -> set[str]:
         async with self._asking:
             if time.monotonic() - self._served_at > WORKERS_TRUSTED_FOR:
                 self._served = _served_by(await self._fleet.workers())
                 self._served_at = time.monotonic()
-        return model in self._served
+        return self._served
 
     async def resolve(self, asked: str | None) -> str:
         if not (asked := asked or self._default):

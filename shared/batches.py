@@ -108,6 +108,9 @@ class Batch(BaseModel):
     errors: BatchErrors | None = Field(description="Why the whole batch failed.")
     request_counts: RequestCounts
     usage: Usage = Field(description="Up to half a minute behind while the batch runs.")
+    waiting_for: list[str] = Field(
+        default=[], description="The models that have lines left, and no worker that is ready."
+    )
     metadata: Json | None
     owner: str
     webhook: Delivery | None

@@ -28,7 +28,7 @@ def has_a_whole_part(visit: Visit) -> bool:
 async def collect(desk: Desk, visit: Visit) -> bool:
     """True if the batch has come further."""
     batch = visit.batch
-    is_last = batch.fed == batch.last_line and not visit.jobs
+    is_last = not batch.has_lines_in_storage and not visit.jobs
     is_due = is_last or visit.since_move >= PART_SECONDS or not visit.has_room
     if not (is_due or has_a_whole_part(visit)):
         return False

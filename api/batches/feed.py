@@ -1,11 +1,13 @@
 """Keeps a batch's window full from storage, and empties storage of a batch that is stopped."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from api import inputs
 from api.access import reach
+from api.batches.groups import Group, groups_to_read, unfinished_models
 from api.batches.lines import BadLine, Line, read_line
 from api.batches.validate import model_name
 from api.desk import Desk
@@ -62,51 +64,62 @@ class Depth:
         share = max(lines, 2 * slots) // (rivals + 1)
         return cls(max(STRIDE, share), MOST_BYTES // (rivals + 1))
 
-    def wants_more(self, batch: BatchRecord) -> bool:
+    def wants_more(self, group: Group) -> bool:
         """Not for every line that leaves, since a refill reads a whole part."""
-        return batch.queued <= self.lines * 7 / 8 and batch.queued_bytes <= self.bytes * 7 / 8
+        return group.queued <= self.lines * 7 / 8 and group.queued_bytes <= self.bytes * 7 / 8
 
 
-async def feed(desk: Desk, visit: Visit) -> bool:
+async def feed(desk: Desk, visit: Visit, served: set[str]) -> bool:
     """True if the batch has come further."""
     batch = visit.batch
     if batch.stop and visit.jobs:
         await desk.store.windows.cut_short(batch.id, CUT_SHORT[batch.stop])
         return True
-    if batch.fed == batch.last_line or not (visit.has_room or batch.stop):
+    if not batch.has_lines_in_storage or not (visit.has_room or batch.stop):
         return False
     depth = Depth.of(batch, await desk.store.fleet.workers(), visit.rivals)
-    if not depth.wants_more(batch):
-        return False
-    if not (raws := await desk.shelf.lines_after(batch.input_file_id, batch.fed)):
-        raise LostError(batch.input_file_id)
+    group = next(filter(depth.wants_more, groups_to_read(visit, served)), None)
+    return bool(group and await _feed_group(desk, visit, group, depth))
 
-    room = MOST_LINES_A_VISIT if batch.stop else min(depth.lines - batch.queued, MOST_LINES_A_VISIT)
-    reader, fed = _Reader(desk, batch), batch.fed
-    for last, stride in _strides(raws, batch, room, depth.bytes - batch.queued_bytes):
+
+async def _feed_group(desk: Desk, visit: Visit, group: Group, depth: Depth) -> bool:
+    batch = visit.batch
+    if not (raws := await desk.shelf.lines_after(batch.input_file_id, group.cursor)):
+        raise LostError(batch.input_file_id)
+    room = MOST_LINES_A_VISIT if batch.stop else min(depth.lines - group.queued, MOST_LINES_A_VISIT)
+    reader, cursors = _Reader(desk, batch), batch.cursors
+    stored_lines, unfinished = Counter(visit.stored_lines), unfinished_models(visit)
+    for last, stride in _strides(raws, batch, group, room, depth.bytes - group.queued_bytes):
         lines = [await reader.read(number, line) for number, line in stride]
-        if not await desk.store.windows.feed(batch.id, fed, last, lines):
+        stored_lines -= Counter(line.counted_for for line in lines if line.counted_for)
+        advanced = cursors.advanced(group.models, last, unfinished if batch.stop else stored_lines)
+        if not await desk.store.windows.feed(batch, cursors, advanced, lines):
             break
-        fed = last
-    return fed > batch.fed
+        cursors = advanced
+    return cursors != batch.cursors
 
 
 def _strides(
-    raws: list[bytes], batch: BatchRecord, room: int, room_bytes: int
+    raws: list[bytes], batch: BatchRecord, group: Group, room: int, room_bytes: int
 ) -> Iterator[tuple[int, list[tuple[int, Line | BadLine]]]]:
-    """The lines that fit, a stride at a time, each with the number of the last that it covers."""
-    stride = []
-    end = min(batch.last_line, batch.fed + len(raws))
-    for number, raw in enumerate(raws, batch.fed + 1):
+    """The group's lines that fit, a stride at a time, each with the last line that it covers."""
+    stride, parsed = [], 0
+    # A group that is behind stops where the others are, and can then be read with them.
+    is_behind = group.cursor < batch.fed
+    end = min(batch.fed if is_behind else batch.last_line, group.cursor + len(raws))
+    for number, raw in enumerate(raws, group.cursor + 1):
         if line := read_line(raw, batch.only_endpoint):
-            stride.append((number, line))
-            room, room_bytes = room - 1, room_bytes - len(raw)
+            parsed += 1
+            model = batch.models.get(model_name(line, batch)) if isinstance(line, Line) else None
+            if model in group.models or (model is None and not is_behind):
+                stride.append((number, line))
+                room, room_bytes = room - 1, room_bytes - len(raw)
         if number == end or room <= 0 or room_bytes <= 0:
             yield number, stride
             return
-        if len(stride) == STRIDE or number % BLANK_STRIDE == 0:
+        if parsed == STRIDE or number % BLANK_STRIDE == 0:
             yield number, stride
-            stride = []
+            stride, parsed = [], 0
 
 
 class _Reader:

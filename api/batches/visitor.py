@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from contextlib import suppress
 
 from api.batches.collect import collect, has_a_whole_part
 from api.batches.feed import feed
+from api.batches.groups import groups_to_read, models_without_worker
 from api.batches.validate import validate
 from api.desk import Desk
 from api.files.shelf import LostError
@@ -46,11 +48,11 @@ class Visitors:
 
 
 async def _pay(desk: Desk, visit: Visit) -> None:
-    again, refill_mark = False, None
+    again, refill_mark, served = False, None, await desk.models.served()
     # Not a TaskGroup, which would wrap the errors that the chore's loop knows by name.
     renewing = asyncio.create_task(_renew(desk, visit))
     try:
-        again, refill_mark = await _attend(desk, visit), _refill_mark(visit)
+        again, refill_mark = await _attend(desk, visit, served), _refill_mark(visit, served)
     except LostError as lost:
         error = BatchError(code=lost.error.code, message=lost.error.message)
         await desk.store.visits.fail(visit.batch.id, [error])
@@ -62,27 +64,29 @@ async def _pay(desk: Desk, visit: Visit) -> None:
         log.exception("%s could not be taken forward.", visit.batch.id)
     finally:
         renewing.cancel()
-    await desk.store.visits.leave(visit, again=again, refill_mark=refill_mark)
+    unserved = models_without_worker(visit, served)
+    await desk.store.visits.leave(visit, again=again, refill_mark=refill_mark, waiting_for=unserved)
 
 
-async def _attend(desk: Desk, visit: Visit) -> bool:
+async def _attend(desk: Desk, visit: Visit, served: set[str]) -> bool:
     """True if the batch has come further, and so may have more to do."""
     batch = visit.batch
     if visit.stage is Stage.VALIDATE:
         await validate(desk, batch)
         return False
-    if batch.fed == batch.last_line and not visit.jobs and batch.moved == batch.last_seq:
+    if not batch.has_lines_in_storage and not visit.jobs and batch.moved == batch.last_seq:
         await desk.store.visits.finish(batch.id)
         return False
     # Unmoved results count against the window, but a stop frees the engines whatever storage does.
     if has_a_whole_part(visit) and not (batch.stop and visit.jobs):
         return await collect(desk, visit)
-    return await feed(desk, visit) or await collect(desk, visit)
+    return await feed(desk, visit, served) or await collect(desk, visit)
 
 
-def _refill_mark(visit: Visit) -> int | None:
-    batch = visit.batch
-    return batch.queued * 3 // 4 if batch.queued and batch.fed < batch.last_line else None
+def _refill_mark(visit: Visit, served: set[str]) -> int | None:
+    """The number of queued lines at which a group may have used a quarter of its own."""
+    queued = [group.queued for group in groups_to_read(visit, served) if group.queued]
+    return max(0, visit.batch.queued - math.ceil(queued[0] / 4)) if queued else None
 
 
 async def _renew(desk: Desk, visit: Visit) -> None:

@@ -15,6 +15,7 @@ from shared.batches import (
 )
 from shared.jobs import Endpoint
 from shared.store import records
+from shared.store.cursors import Cursors
 from shared.webhooks import Delivery
 
 
@@ -46,6 +47,8 @@ class BatchRecord(BaseModel):
     status: BatchStatus
     stop: BatchStatus | None = None  # the ending that it is being cut short for
     fed: int = 0  # the last line that has left storage
+    behind: Json[dict[str, int]] = {}  # the same, for models whose lines have been passed over
+    waiting_for: Json[list[str]] = []
     queued: int = 0
     queued_bytes: int = 0
     completed: int = 0
@@ -72,6 +75,18 @@ class BatchRecord(BaseModel):
     def last_seq(self) -> int:
         return self.completed + self.failed
 
+    @property
+    def cursors(self) -> Cursors:
+        return Cursors(self.fed, self.behind)
+
+    @property
+    def has_lines_in_storage(self) -> bool:
+        return self.fed < self.last_line or bool(self.behind)
+
+    @property
+    def has_several_models(self) -> bool:
+        return len(set(self.models.values())) > 1
+
     def shown(self) -> Batch:
         ended = self.status.ended
         usage = Usage(
@@ -87,5 +102,6 @@ class BatchRecord(BaseModel):
             "error_file_id": self.error_file_id if ended and self.failed else None,
             "request_counts": counts,
             "usage": usage,
+            "waiting_for": self.waiting_for if self.status is BatchStatus.IN_PROGRESS else [],
         }
         return Batch.model_validate(dict(self) | differences)

@@ -18,7 +18,7 @@ from shared.store.batch_records import BatchRecord
 from shared.store.channels import Channels
 from shared.store.claims import LEASE
 from shared.store.connection import Connection
-from shared.store.records import MICROSECONDS, as_pairs, microseconds
+from shared.store.records import MICROSECONDS, as_pairs, as_record, microseconds
 
 
 class Stage(StrEnum):
@@ -37,6 +37,10 @@ class Visit:
     rivals: int  # its owner's other lanes in the same queue
     since_move: float  # seconds since results last went to storage
     has_room: bool  # whether Redis takes more of its lines
+    # By model. Queued lines are counted here only if the batch has several models.
+    stored_lines: Mapping[str, int]
+    queued_lines: Mapping[str, int]
+    queued_bytes: Mapping[str, int]
 
     @property
     def lease(self) -> tuple[str, str, str]:
@@ -59,17 +63,23 @@ class Visits:
         )
         if not found:
             return None
-        record, jobs, rivals, since_move, has_room = found
+        record, jobs, rivals, since_move, has_room, *counts = found
         batch = BatchRecord.read(record)
-        return Visit(batch, stage, token, jobs, rivals, since_move / MICROSECONDS, bool(has_room))
+        seconds = since_move / MICROSECONDS
+        by_model = map(_as_counts, counts)
+        return Visit(batch, stage, token, jobs, rivals, seconds, bool(has_room), *by_model)
 
     async def renew(self, visit: Visit) -> None:
         await self._connection.run("batches/renew", *visit.lease, microseconds(LEASE))
 
-    async def leave(self, visit: Visit, *, again: bool, refill_mark: int | None) -> None:
+    async def leave(
+        self, visit: Visit, *, again: bool, refill_mark: int | None, waiting_for: list[str]
+    ) -> None:
         """The next visit comes at once, or else when only `refill_mark` lines are queued."""
         mark = -1 if refill_mark is None else refill_mark
-        await self._connection.run("batches/leave", *visit.lease, int(again), mark)
+        await self._connection.run(
+            "batches/leave", *visit.lease, int(again), mark, orjson.dumps(waiting_for)
+        )
 
     async def admit(
         self,
@@ -92,3 +102,7 @@ class Visits:
 
     async def finish(self, batch_id: str) -> None:
         await self._connection.run("batches/finish", batch_id)
+
+
+def _as_counts(pairs: list[bytes]) -> dict[str, int]:
+    return {model.decode(): int(count) for model, count in as_record(pairs).items()}

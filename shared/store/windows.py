@@ -9,7 +9,9 @@ import orjson
 from shared.errors import JobError, OutOfMemoryError
 from shared.jobs import DEFAULT_TIMEOUT, Json, Request, Size
 from shared.store import keys, records
+from shared.store.batch_records import BatchRecord
 from shared.store.connection import SWEEP_SIZE, Argument, Command, Connection
+from shared.store.cursors import Cursors
 
 CustomId = str | int | None
 
@@ -55,12 +57,14 @@ class Windows:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def feed(self, batch_id: str, after: int, last: int, lines: Sequence[FedLine]) -> bool:
-        """Take in the lines from `after` to `last` that are not blank. False if refused."""
+    async def feed(
+        self, batch: BatchRecord, old: Cursors, new: Cursors, lines: Sequence[FedLine]
+    ) -> bool:
+        """Take in the lines that lie between the old cursors and the new. False if refused."""
         args: list[Argument] = []
         before: list[Command] = []
         for line in lines:
-            job_id = _job_id(batch_id, line.number)
+            job_id = _job_id(batch.id, line.number)
             args += (job_id, line.number, orjson.dumps(line.custom_id))
             match line.fate:
                 case Work(request, model, size):
@@ -70,7 +74,8 @@ class Windows:
                     args += (error.model_dump_json(), "", "", 0, 0)
         counts = orjson.dumps(Counter(line.counted_for for line in lines if line.counted_for))
         timeout = records.microseconds(DEFAULT_TIMEOUT)
-        head = (batch_id, after, last, counts, timeout)
+        cursors = *_as_arguments(old), *_as_arguments(new)
+        head = (batch.id, *cursors, counts, timeout, int(batch.has_several_models))
         try:
             return bool(await self._connection.run("batches/feed", *head, *args, before=before))
         except OutOfMemoryError:
@@ -106,6 +111,11 @@ class Windows:
         head = (batch_id, first - 1, last, move.name, len(move.sums))
         sums = records.as_pairs(move.sums)
         await self._connection.run("batches/commit", *head, *sums, *answered)
+
+
+def _as_arguments(cursors: Cursors) -> tuple[int, bytes]:
+    behind = orjson.dumps(cursors.behind, option=orjson.OPT_SORT_KEYS) if cursors.behind else b""
+    return cursors.fed, behind
 
 
 def _job_id(batch_id: str, line: int) -> str:

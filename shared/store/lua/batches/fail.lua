@@ -4,8 +4,8 @@
 
 run_even_when_full()
 local batch = load_batch(ARGV[1])
-if not batch or batch.fed == batch.last_line then return end
+if not batch or not has_lines_in_storage(batch) then return end
 
-update_batch(batch, {errors = ARGV[2], last_line = batch.fed})
+update_batch(batch, {errors = ARGV[2], last_line = batch.fed, behind = false})
 stop_batch(batch, 'failed')
 start_running(batch.id)

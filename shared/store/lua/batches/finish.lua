@@ -6,7 +6,7 @@ local id = ARGV[1]
 
 run_even_when_full()
 local batch = load_batch(id)
-if not batch or batch.fed ~= batch.last_line then return end
+if not batch or has_lines_in_storage(batch) then return end
 if call('EXISTS', keys.WINDOW(id), keys.ENDINGS(id)) > 0 then return end
 if call('ZREM', keys.ACTIVE_BATCHES(batch.owner), id) == 0 then return end
 if call('EXISTS', keys.ACTIVE_BATCHES(batch.owner)) == 0 then
@@ -22,6 +22,7 @@ for _, kind in ipairs({'output', 'error'}) do
     now_stores(keys.FILE(file_id), file, bytes)
   end
 end
+call('DEL', keys.STORED_COUNTS(id), keys.QUEUED_LINES(id), keys.QUEUED_BYTES(id))
 set_status(batch, batch.stop or 'completed')
 call('HINCRBY', keys.FILE(batch.input_file_id), 'readers', -1)
 call('ZREM', visits_of(id, 'run'), id)

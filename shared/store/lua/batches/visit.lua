@@ -4,7 +4,7 @@
 --
 -- Input: the stage, a token, the length of a lease, and an owner to pass over or ''
 -- Reply: {record, lines queued or running, rival lanes, time since the last move, 1 if Redis has
---        room for its lines}, or nil
+--        room for its lines, then by model its stored lines, queued lines and queued bytes}, or nil
 
 -- For all of a key's batches together, since each takes at least one line, however long.
 local MOST_WINDOW_BYTES = 128 * 1024 * 1024
@@ -20,7 +20,7 @@ end
 local function visit(batch)
   local jobs, next_visit = call('ZCARD', keys.WINDOW(batch.id)), now + lease
   if batch.status == 'in_progress' and not batch.stop then
-    if jobs == 0 and batch.fed == batch.last_line then
+    if jobs == 0 and not has_lines_in_storage(batch) then
       set_status(batch, 'finalizing')
     elseif now >= tonumber(batch.expires_at) then
       stop_batch(batch, 'expired')
@@ -33,7 +33,9 @@ local function visit(batch)
   call('ZADD', keys.VISIT_TURNS(stage), now, batch.owner)
   local window_bytes = tonumber(call('HGET', keys.ACCOUNT(batch.owner), 'window_bytes') or 0)
   local has_room = window_bytes < MOST_WINDOW_BYTES and not lack_of_room(batch.owner, 0) and 1 or 0
-  return {call('HGETALL', keys.BATCH(batch.id)), jobs, rivals_of(batch), now - batch.moved_at, has_room}
+  return {call('HGETALL', keys.BATCH(batch.id)), jobs, rivals_of(batch), now - batch.moved_at, has_room,
+    call('HGETALL', keys.STORED_COUNTS(batch.id)), call('HGETALL', keys.QUEUED_LINES(batch.id)),
+    call('HGETALL', keys.QUEUED_BYTES(batch.id))}
 end
 
 run_even_when_full()

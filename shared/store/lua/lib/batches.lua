@@ -14,6 +14,11 @@ local function update_batch(batch, changes)
   write(keys.BATCH(batch.id), batch, changes)
 end
 
+-- shared/store/cursors.py explains `fed` and `behind`.
+local function has_lines_in_storage(batch)
+  return batch.fed ~= batch.last_line or batch.behind ~= nil
+end
+
 local function set_status(batch, status)
   update_batch(batch, {status = status, [status .. '_at'] = now})
 end
@@ -59,6 +64,10 @@ local function count_queued(job, change)
   local queued = call('HINCRBY', batch, 'queued', change)
   call('HINCRBY', batch, 'queued_bytes', change * job.bytes)
   charge(job.owner, 'window_bytes', change * job.bytes)
+  if job.is_counted_by_model then
+    count(keys.QUEUED_LINES(job.batch), job.model, change)
+    count(keys.QUEUED_BYTES(job.batch), job.model, change * job.bytes)
+  end
   if change < 0 and queued == tonumber(call('HGET', batch, 'refill_mark')) then
     ask_for_visit(job.batch, 'run')
   end

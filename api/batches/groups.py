@@ -1,0 +1,56 @@
+"""Divides a batch's models into groups that are read from storage together. No I/O.
+
+Each group has a window of its own, so the lines of a model without a worker hold up no others. A
+batch usually has one group, and is then read once.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from shared.store.visits import Visit
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    models: frozenset[str]
+    cursor: int  # the last line that has been read for these models
+    is_served: bool
+    queued: int
+    queued_bytes: int
+
+
+def unfinished_models(visit: Visit) -> set[str]:
+    """The models that may have lines in storage. A batch that is stopped no longer counts them."""
+    return set(visit.batch.models.values() if visit.batch.stop else visit.stored_lines)
+
+
+def groups_to_read(visit: Visit, served: Collection[str]) -> list[Group]:
+    """Those that have workers come first, and among them the one with the fewest queued lines."""
+    batch = visit.batch
+    members = defaultdict[tuple[int, bool], set[str]](set)
+    for model in unfinished_models(visit):
+        members[batch.cursors.of(model), model in served or bool(batch.stop)].add(model)
+    if all(cursor < batch.fed for cursor, _ in members):
+        members[batch.fed, True] = set()  # Lines that cannot run belong to no model.
+    groups = [
+        Group(frozenset(models), cursor, is_served, *_queued(visit, models))
+        for (cursor, is_served), models in members.items()
+        if cursor < batch.last_line
+    ]
+    return sorted(groups, key=lambda group: (not group.is_served, group.queued))
+
+
+def models_without_worker(visit: Visit, served: Collection[str]) -> list[str]:
+    """The models that have lines left, in storage or queued, and no worker that is ready."""
+    queued = (model for model in visit.batch.models.values() if _queued(visit, [model])[0])
+    return sorted({*visit.stored_lines, *queued}.difference(served))
+
+
+def _queued(visit: Visit, models: Collection[str]) -> tuple[int, int]:
+    if not visit.batch.has_several_models:
+        return visit.batch.queued, visit.batch.queued_bytes
+    return (
+        sum(visit.queued_lines.get(model, 0) for model in models),
+        sum(visit.queued_bytes.get(model, 0) for model in models),
+    )
