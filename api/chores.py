@@ -55,7 +55,7 @@ async def run(desk: Desk) -> None:
     timed: list[Chore] = [store.leases.reap, store.jobs.expire_overdue, store.jobs.erase_old]
     timed += [store.batches.erase_old, desk.shelf.purge, desk.shelf.bind]
     timed += [archive_jobs, clean_archive, store.archiver.migrate]
-    timed += [partial(store.leases.renew_api, desk.id)]
+    timed += [store.jobs.log_repairs, partial(store.leases.renew_api, desk.id)]
     async with asyncio.TaskGroup() as tasks:
         for chore in timed:
             tasks.create_task(_repeat(chore, asyncio.Event()))

@@ -1,5 +1,6 @@
 """The workers and the queues, as they are reported."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Literal
 
@@ -20,6 +21,11 @@ class ModelCard(BaseModel):
     parent: str | None = None
     max_model_len: int | None = None
     permission: list[Json] = []
+
+
+def context_length(cards: Iterable[ModelCard]) -> int:
+    """Of the engine that lists these models, or 0 if it states none. Its adapters share it."""
+    return max((card.max_model_len or 0 for card in cards), default=0)
 
 
 class ModelList(BaseModel):

@@ -135,6 +135,8 @@ class Room:
     sequences: int  # for all priorities together
     other_sequences: int  # the part of those that work below `interactive` may use
     other_prompt_tokens: int  # and the prompt tokens that such work may bring
+    suspects: int = 1  # jobs that may be crashing engines; see worker/quarantine.py
+    context_length: int = 0  # of its engine, or 0 if that is not known
 
 
 class Job(BaseModel):

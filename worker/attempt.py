@@ -11,6 +11,7 @@ from shared.errors import JobError
 from shared.jobs import Endpoint, Json, Priority, Request
 from shared.outcomes import Answered, Crashed, Failed, Faulted, HandedBack, Outcome
 from shared.store.claims import Claim
+from shared.suspicion import GROUPED
 from worker import blame
 from worker.engine import faults
 from worker.engine.breaker import CircuitBreaker, Health
@@ -18,7 +19,6 @@ from worker.engine.client import Engine, OnChoices
 from worker.engine.monitor import Monitor
 from worker.engine.probes import Route
 from worker.publisher import OPENING_CHUNKS, Publisher, Stream
-from worker.quarantine import GROUPED
 from worker.resume import Resumer
 
 log = logging.getLogger(__name__)

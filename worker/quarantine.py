@@ -9,10 +9,7 @@ from collections.abc import Iterable
 
 from shared.jobs import Priority
 from shared.store.claims import Claim
-
-# The suspicion from which a job runs in a group of suspects, as the only one, and with only chats.
-GROUPED, SOLE, ALONE = 2, 3, 4
-GROUP = 16
+from shared.suspicion import ALONE, GROUP, GROUPED, SOLE
 
 
 class Quarantine:
@@ -28,7 +25,14 @@ class Quarantine:
 
     @property
     def holds_work_back(self) -> bool:
-        return bool(self.waiting) or self.takes_only_chats
+        return bool(self.waiting) or not self.room_for_suspects
+
+    @property
+    def room_for_suspects(self) -> int:
+        """How many more to claim. The rest stay queued, where other workers can take them."""
+        if self.waiting or max(self._suspects.values(), default=0) >= SOLE:
+            return 0
+        return GROUP - len(self._suspects)
 
     def admit(self, claims: Iterable[Claim]) -> list[Claim]:
         """Take in new claims, and return all that may start now."""

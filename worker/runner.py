@@ -18,6 +18,7 @@ from typing import Any
 import arq
 
 from shared.errors import JobError, StoreError, UnavailableError
+from shared.fleet import context_length
 from shared.jobs import MAX_SECONDS, Priority, Request
 from shared.outcomes import Answered, Failed, HandedBack, Outcome
 from shared.store import Store, keys, records
@@ -25,6 +26,7 @@ from shared.store.claims import MAX_CLAIM, Claim
 from shared.waiting import RETRY_DELAY, despite_outages, nudge_or
 from worker.admission import Admission
 from worker.attempt import Attempt, Means
+from worker.context_length import was_too_small
 from worker.quarantine import Quarantine
 from worker.speed import Speedometer
 from worker.store_errors import StoreErrorLog
@@ -140,8 +142,9 @@ class Runner(arq.Worker):
             return []
         if self._quarantine.takes_only_chats:
             room = replace(room, other_sequences=0)
-        models = self._means.monitor.models
-        claims = await self._store.claims.claim(self.id, models, room, self._turn)
+        monitor, suspects = self._means.monitor, self._quarantine.room_for_suspects
+        room = replace(room, suspects=suspects, context_length=context_length(monitor.cards))
+        claims = await self._store.claims.claim(self.id, monitor.models, room, self._turn)
         self._turn += len(claims)
         if len(claims) == MAX_CLAIM:
             self.wake()
@@ -213,8 +216,10 @@ class Runner(arq.Worker):
         self, attempt: Attempt, outcome: Outcome, *, is_last_try: bool = False
     ) -> None:
         """An answer that took a GPU's time is kept for as long as it takes Redis to come back."""
-        claim = attempt.claim
-        finish = partial(self._store.claims.finish, claim, outcome, attempt.stream.seq)
+        claim, stream = attempt.claim, attempt.stream
+        length = context_length(self._means.monitor.cards)
+        small_context = length if was_too_small(length, claim, outcome, stream.chunks > 0) else 0
+        finish = partial(self._store.claims.finish, claim, outcome, stream.seq, small_context)
         try:
             accepted = await despite_outages(finish)
         except StoreError as error:

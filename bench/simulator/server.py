@@ -33,6 +33,7 @@ class Simulator:
     def __init__(self, shape: Shape, models: tuple[str, ...] = (MODEL,)) -> None:
         self.models = list(models)
         self.scheduler = Scheduler(shape)
+        self.max_model_len = MAX_MODEL_LEN
         self.faults = Faults()
         self.key: str | None = None  # as with --api-key
         self.received: deque[bytes] = deque(maxlen=1_000)  # without the probes
@@ -54,7 +55,7 @@ class Simulator:
         app.router.add_put("/faults", self._set_faults)
         for endpoint in (Endpoint.CHAT, Endpoint.COMPLETIONS, Endpoint.EMBEDDINGS):
             app.router.add_post(endpoint, self._answer)
-        inspection.add_routes(app, MAX_MODEL_LEN)
+        inspection.add_routes(app, self.max_model_len)
         runner = web.AppRunner(
             app,
             access_log=None,
@@ -131,7 +132,7 @@ class Simulator:
             return _cut(request)
         if fault and fault.kind == "status":
             raise _simulated(fault)
-        exchange = Exchange(Endpoint(request.path), fields, self.models, MAX_MODEL_LEN)
+        exchange = Exchange(Endpoint(request.path), fields, self.models, self.max_model_len)
         if len(self._followers) + len(exchange.prompts) > (self.faults.most_queued or math.inf):
             raise RefusedError(503, "The engine is busy.")
         reply = self._stream if exchange.stream else self._whole
@@ -230,7 +231,7 @@ class Simulator:
         return web.Response(text="" if self.faults.no_load_metrics else page)
 
     async def _models(self, _: web.Request) -> web.Response:
-        card = {"object": "model", "root": self.models[0], "max_model_len": MAX_MODEL_LEN}
+        card = {"object": "model", "root": self.models[0], "max_model_len": self.max_model_len}
         return _json({"object": "list", "data": [{"id": name, **card} for name in self.models]})
 
     async def _set_faults(self, request: web.Request) -> web.Response:

@@ -60,6 +60,7 @@ class Claims:
             "claim",
             *(worker, token, microseconds(LEASE), turn, MAX_CLAIM),
             *(room.sequences, room.other_sequences, room.other_prompt_tokens),
+            *(room.suspects, room.context_length),
             *models,
         )
         return [
@@ -77,13 +78,19 @@ class Claims:
             for job_id, model, priority, sequences, tokens, timeout, seq, sent, suspicion in rows
         ]
 
-    async def finish(self, claim: Claim, outcome: Outcome, logged: int = 0) -> bool:
+    async def finish(
+        self, claim: Claim, outcome: Outcome, logged: int = 0, small_context: int = 0
+    ) -> bool:
         """Act on the outcome of an attempt, which `logged` events up to this number.
+
+        `small_context` is the engine's context length, if that was too small for the job. The
+        outcome then stands only if no engine of the model has a longer one.
 
         False if the claim no longer stands, or this is a repeat.
         """
         tokens = outcome.tokens if isinstance(outcome, Answered) else (0, 0)
-        finish = partial(self._connection.run, "finish", claim.job_id, claim.token, logged, *tokens)
+        head = (claim.job_id, claim.token, logged, *tokens, small_context)
+        finish = partial(self._connection.run, "finish", *head)
         match outcome:
             case Answered(output) if len(output) > LARGE_BODY:
                 key = keys.OFFERED_OUTPUT(claim.job_id, claim.token)

@@ -1,5 +1,6 @@
 """Jobs as the API handles them: submit, read, list, cancel, erase, and let time pass."""
 
+import logging
 import secrets
 from collections.abc import Sequence
 from functools import partial
@@ -15,6 +16,8 @@ from shared.store.memory import add_when_there_is_room
 from shared.store.new_jobs import SINGLE_JOBS, NewJob
 from shared.store.pages import job_indexes, read_page
 from shared.store.segments import StoredJob
+
+log = logging.getLogger(__name__)
 
 
 class Jobs:
@@ -137,6 +140,12 @@ class Jobs:
     async def erase_old(self) -> bool:
         """Erase some of the jobs that ended long enough ago. True if there may be more."""
         return bool(await self._connection.run("erase_old", SWEEP_SIZE) == SWEEP_SIZE)
+
+    async def log_repairs(self) -> None:
+        """Log the jobs and batches that scripts have found damaged. See lua/lib/repair.lua."""
+        for repair in await self._connection.run("repairs"):
+            message = "%s was %s, because its data in Redis was evicted, deleted or overwritten."
+            log.warning(message, *repair.decode().split())
 
     async def _with_request(self, job_id: str) -> StoredJob | None:
         record, packed, location = await self._connection.run_all(

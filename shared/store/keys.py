@@ -33,7 +33,8 @@ IDEMPOTENCY = Key("stoker:idempotency:%s:%s")  # by owner and hashed key: a job'
 # By job and claim: a response that waits for its script. It expires if that never comes.
 OFFERED_OUTPUT = Key("stoker:offered-output:%s:%s")
 
-# A queue, by priority and model. The model comes last, since its name may hold anything.
+# A queue, by priority and model. The model comes last, since its name may hold anything. In OWNERS,
+# LANES and LANE a subqueue's name may follow the priority; see lua/lib/queue.lua.
 QUEUED = Key("stoker:queued:%s:%s")  # sorted set: every queued job, by age
 OWNERS = Key("stoker:owners:%s:%s")  # list: the owners that have work, next turn last
 LANES = Key("stoker:lanes:%s:%s:%s")  # list, by owner too: its lanes, likewise
@@ -46,6 +47,7 @@ EXPIRIES = Key("stoker:expiries")  # sorted set: queued jobs, by when they expir
 RETAINED = Key("stoker:retained")  # sorted set: ended jobs, by when they are erased
 QUEUED_COUNTS = Key("stoker:queued-counts")  # hash: jobs by model
 RUNNING_COUNTS = Key("stoker:running-counts")  # hash: jobs by model
+REPAIRS = Key("stoker:repairs")  # list: damaged jobs that are not yet logged
 
 # Ended jobs on their way to storage, and in it. See lua/lib/archive.lua.
 ENDED = Key("stoker:ended")  # sorted set: ended jobs in Redis, by when they move
@@ -97,6 +99,7 @@ ATTENDED = Key("stoker:attended:%s")  # sorted set, by API: ids, in their own or
 WORKERS = Key("stoker:workers")  # hash: the last report of each worker
 MODELS = Key("stoker:models")  # sorted set: models, by when a worker last served them
 MODEL_CARDS = Key("stoker:model-cards")  # hash: how vLLM listed each
+CONTEXT_LENGTHS = Key("stoker:context-lengths:%s")  # sorted set, by model: by when last served
 TOTALS = Key("stoker:totals:%s")  # hash, by model: what has been done; it goes with the model
 REAPER = Key("stoker:reaper")  # expires in a gap of service; holds when service last began
 HEALTH = Key("stoker:health:%s")  # arq's health key, by host; it expires

@@ -1,11 +1,11 @@
 """Leases: a worker's on all its claims, and an API's on its attended jobs."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import orjson
 
-from shared.fleet import ModelCard, WorkerStatus
+from shared.fleet import ModelCard, WorkerState, WorkerStatus, context_length
 from shared.store.claims import LEASE, Claim
 from shared.store.connection import SWEEP_SIZE, Connection
 from shared.store.records import microseconds
@@ -23,7 +23,7 @@ class Leases:
         self.connection = Connection(url, TIMEOUT)
 
     async def heartbeat(
-        self, status: WorkerStatus, cards: Iterable[ModelCard], held: Iterable[Claim]
+        self, status: WorkerStatus, cards: Sequence[ModelCard], held: Iterable[Claim]
     ) -> list[bytes]:
         """Renew the lease and settle claims both ways. Returns the names of those lost."""
         lost: list[bytes] = await self.connection.run(
@@ -31,6 +31,7 @@ class Leases:
             *(status.id, microseconds(LEASE), status.model_dump_json()),
             orjson.dumps({card.id: card.model_dump_json() for card in cards}),
             orjson.dumps({claim.job_id: claim.token for claim in held}),
+            context_length(cards) if status.state is WorkerState.READY else 0,
         )
         return lost
 

@@ -7,13 +7,17 @@ from pathlib import Path
 
 from shared.owners import ANONYMOUS
 from shared.store import keys
+from shared.suspicion import GROUPED, SOLE
 from shared.totals import BOUNDS, OTHER_MODELS
 
 _LUA = Path(__file__).with_name("lua")
 _LIBRARIES = (
-    "basics owners memory totals archive webhooks events attended files batches queue lifecycle"
+    "basics owners memory totals archive webhooks events attended files batches queue lifecycle "
+    "repair"
 )
-_CONSTANTS = f"local OTHER_MODELS, BOUNDS = '{OTHER_MODELS}', {{{', '.join(map(str, BOUNDS))}}}"
+_CONSTANTS = f"""\
+local OTHER_MODELS, BOUNDS = '{OTHER_MODELS}', {{{", ".join(map(str, BOUNDS))}}}
+local GROUPED, SOLE = {GROUPED}, {SOLE}"""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,8 @@ from hypothesis import strategies as st
 
 from shared.jobs import Priority, Size
 from shared.store.claims import Claim
-from worker.quarantine import ALONE, GROUP, GROUPED, SOLE, Quarantine
+from shared.suspicion import ALONE, GROUP, GROUPED, SOLE
+from worker.quarantine import Quarantine
 
 
 def claim(number, suspicion, priority=Priority.NORMAL):
@@ -30,3 +31,10 @@ def test_suspects_keep_small_company_chats_never_wait_and_all_get_their_turn(kin
         assert len(levels) == 1 or max(levels, default=0) < ALONE
         quarantine.end(running.pop(draw.randrange(len(running))).job_id)
         ran += 1
+
+
+def test_a_worker_claims_only_the_suspects_that_it_can_start():
+    for suspicion, room in ((1, GROUP), (GROUPED, GROUP - 1), (SOLE, 0)):
+        quarantine = Quarantine()
+        quarantine.admit([claim(0, suspicion)])
+        assert quarantine.room_for_suspects == room

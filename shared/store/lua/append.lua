@@ -38,6 +38,8 @@ end
 run_even_when_full()
 local accepted = {}
 for i = 2, #ARGV, 6 do
-  accepted[#accepted + 1] = append(ARGV[i], ARGV[i + 1], tonumber(ARGV[i + 2]), unpack(ARGV, i + 3, i + 5))
+  local id = ARGV[i]
+  local has_run, result = pcall(append, id, ARGV[i + 1], tonumber(ARGV[i + 2]), unpack(ARGV, i + 3, i + 5))
+  accepted[#accepted + 1] = has_run and result or repair(id, result) or 0
 end
 return accepted

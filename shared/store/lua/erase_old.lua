@@ -6,7 +6,6 @@
 local ids = due(keys.RETAINED(), ARGV[1])
 for _, id in ipairs(ids) do
   call('ZREM', keys.RETAINED(), id)
-  local job = load_job(id)
-  if job then erase(job) end
+  with_job(id, erase)
 end
 return #ids

@@ -7,7 +7,6 @@
 local ids = due(keys.EXPIRIES(), ARGV[1])
 for _, id in ipairs(ids) do
   call('ZREM', keys.EXPIRIES(), id)
-  local job = load_job(id)
-  if job then expire(job) end
+  with_job(id, expire)
 end
 return #ids

@@ -23,14 +23,16 @@ end
 local api = due(keys.API_LEASES(), 1)[1]
 if not api then return nil end
 local error = job_error(503, 'api_lost', 'The API that held this call died or lost Redis. Send the call again.')
+
+local function abandon(job)
+  interrupt(job, 'cancelled', error)
+  release(job, job.status == 'succeeded' and job.keep_events or job.keep_job, job.keep_events)
+end
+
 -- Newest first, or workers would start the queued ones in the slots that this frees.
 for _, id in ipairs(call('ZREVRANGE', keys.ATTENDED(api), 0, ARGV[2] - 1)) do
   stop_attending(api, id)
-  local job = load_job(id)
-  if job then
-    interrupt(job, 'cancelled', error)
-    release(job, job.status == 'succeeded' and job.keep_events or job.keep_job, job.keep_events)
-  end
+  with_job(id, abandon)
 end
 stop_attending(api, '')
 return {'api', api, call('EXISTS', keys.ATTENDED(api))}

@@ -20,7 +20,7 @@ if location_of(id) then return refuse('exists', id) end
 
 local idempotency = fields.idempotency_key and keys.IDEMPOTENCY(fields.owner, fields.idempotency_key)
 local first = idempotency and call('GET', idempotency)
-if first then
+if first and call('EXISTS', keys.JOB(first)) == 1 then
   local same_body = call('HGET', keys.JOB(first), 'fingerprint') == fields.fingerprint
   return refuse(same_body and 'exists' or 'conflict', first)
 end

@@ -38,7 +38,7 @@ async def test_lines_that_can_run_do_and_the_rest_wait_for_their_worker(stack, s
     batch = await start_mixed_batch(api)
     await batching.until_counted(api, batch, completed=EACH)
     await until_waiting_for(api, batch, OTHER)
-    assert await worker.process.wait() == 0
+    assert await worker.exited() == 0
     assert await store.connection.redis.zcard(keys.WINDOW(batch["id"])) <= LEAST_LINES
 
     other = Simulator(Shape(slots=256, step_seconds=0.005), (OTHER,))

@@ -31,7 +31,7 @@ async def submit(store, **changes):
 
 
 async def claim(store, room=1, worker="w", models=("m",), turn=0):
-    room = room if isinstance(room, Room) else Room(room, room, 10**9)
+    room = room if isinstance(room, Room) else Room(room, room, 10**9, suspects=room)
     return await store.claims.claim(worker, models, room, turn)
 
 

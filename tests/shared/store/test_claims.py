@@ -7,8 +7,10 @@ from shared.jobs import Priority, Room, Size
 from shared.outcomes import Answered, Crashed, HandedBack
 from shared.owners import ANONYMOUS, Limits, Owner
 from shared.store import keys
+from shared.suspicion import GROUP, GROUPED, SOLE
 from tests.driving import until
 from tests.shared.store.building import ANSWER, FAULT, append, claim, claim_one, heartbeat, submit
+from worker.quarantine import Quarantine
 
 TURNED_AWAY = HandedBack("the engine answered 503", was_turned_away=True)
 
@@ -209,3 +211,18 @@ async def test_standing_aside_counts_as_waiting_and_ends_with_any_other_outcome(
     await store.claims.finish(await claim_one(store), TURNED_AWAY)
     assert await claim(store) == []
     assert await redis.zscore(keys.EXPIRIES(), job.id) / 1e6 <= await store.connection.now() + 600
+
+
+@pytest.mark.parametrize(("crashes", "each"), [(GROUPED, GROUP), (SOLE, 1)])
+async def test_workers_share_the_suspects_and_go_on_with_other_jobs(store, crashes, each):
+    for _ in range(3 * GROUP):
+        await submit(store)
+    for _ in range(crashes):
+        for held in await claim(store, room=99):
+            await store.claims.finish(held, Crashed())
+    other = await submit(store)
+
+    room = Room(99, 99, 10**6, suspects=Quarantine().room_for_suspects)
+    first, second = await claim(store, room, "first"), await claim(store, room, "second")
+    assert (len(first), len(second)) == (each + 1, each)
+    assert other.id in ids(first)

@@ -6,6 +6,7 @@ from shared.batches import BatchOptions
 from shared.errors import JobError
 from shared.jobs import Endpoint, Request, Size
 from shared.owners import ANONYMOUS, NO_ONE
+from shared.store.cursors import Cursors
 from shared.store.visits import Stage
 from shared.store.windows import FedLine, Move, Work
 from tests.shared.store.building import ANSWER, claim
@@ -25,13 +26,18 @@ async def batch_id(store):
     return batch.id
 
 
+async def feed(store, batch_id):
+    batch = await store.batches.get(batch_id)
+    return await store.windows.feed(batch, Cursors(0, {}), Cursors(2, {}), LINES)
+
+
 async def test_no_step_has_an_effect_the_second_time(store, batch_id):
-    assert [await store.windows.feed(batch_id, 0, 2, LINES) for _ in range(2)] == [True, False]
+    assert [await feed(store, batch_id) for _ in range(2)] == [True, False]
     await store.visits.admit(batch_id, 2, 2, {"": "m"}, {"m": 1})
     assert (await store.fleet.status([])).models[0].queued.bulk == 1
     (held,) = await claim(store, room=9)
     assert [await store.claims.finish(held, ANSWER) for _ in range(2)] == [True, False]
-    assert not await store.windows.feed(batch_id, 0, 2, LINES)
+    assert not await feed(store, batch_id)
 
     endings = await store.windows.endings(batch_id, 0, 9, 999)
     assert [(each.seq, each.line, each.output) for each in endings] == [
@@ -53,7 +59,7 @@ async def test_a_batch_does_not_end_while_a_line_or_a_result_is_in_redis(store, 
         return (await store.batches.get(batch_id)).status.ended
 
     assert not await would_end()
-    await store.windows.feed(batch_id, 0, 2, LINES)
+    await feed(store, batch_id)
     assert not await would_end()
     await store.claims.finish((await claim(store))[0], ANSWER)
     assert not await would_end()
@@ -61,7 +67,7 @@ async def test_a_batch_does_not_end_while_a_line_or_a_result_is_in_redis(store, 
 
 async def test_no_job_is_fed_after_a_cancel(store, batch_id):
     await store.batches.cancel(batch_id)
-    assert not await store.windows.feed(batch_id, 0, 2, LINES)
+    assert not await feed(store, batch_id)
     assert await claim(store) == []
 
 
@@ -69,5 +75,5 @@ async def test_a_batch_has_one_visitor_at_a_time(store, batch_id):
     visit = await store.visits.begin(Stage.RUN)
     await store.batches.cancel(batch_id)
     assert await store.visits.begin(Stage.RUN) is None
-    await store.visits.leave(visit, again=False, refill_mark=None)
+    await store.visits.leave(visit, again=False, refill_mark=None, waiting_for=[])
     assert (await store.visits.begin(Stage.RUN)).batch.stop == "cancelled"

@@ -30,7 +30,8 @@ local ids, bytes = {}, 0
 for i = 1, #candidates, 2 do
   if bytes >= most_bytes then break end
   ids[#ids + 1] = candidates[i]
-  bytes = bytes + size_of(candidates[i])
+  local is_measured, size = pcall(size_of, candidates[i])
+  bytes = bytes + (is_measured and size or repair(candidates[i], size) or 0)
 end
 
 local is_full = #ids == most_jobs or bytes >= most_bytes
@@ -40,11 +41,11 @@ if not (is_full or has_waited or frees_memory) then return nil end
 
 local jobs = {}
 for _, id in ipairs(ids) do
-  local job = load_job(id)
+  local job = load_intact_job(id)
   if job then
     jobs[#jobs + 1] = {call('HGETALL', keys.JOB(id)), call('ZSCORE', keys.RETAINED(), id) or '', revision_of(job)}
   else
-    call('ZREM', keys.ENDED(), id)
+    drop_job(id)
   end
 end
 if #jobs == 0 then return nil end

@@ -5,5 +5,5 @@
 
 run_even_when_full()
 for _, id in ipairs(call('ZREVRANGE', keys.WINDOW(ARGV[1]), 0, ARGV[3] - 1)) do
-  interrupt(load_job(id), 'cancelled', ARGV[2])
+  with_job(id, function(job) interrupt(job, 'cancelled', ARGV[2]) end)
 end

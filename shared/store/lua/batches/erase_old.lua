@@ -8,8 +8,8 @@ for _, id in ipairs(ids) do
   local batch = load_batch(id)
   call('UNLINK', keys.BATCH(id))
   call('ZREM', keys.RETAINED_BATCHES(), id)
-  call('ZREM', keys.BATCH_INDEX(batch.owner), id)
-  if batch.idempotency_key then
+  if batch then call('ZREM', keys.BATCH_INDEX(batch.owner), id) end
+  if batch and batch.idempotency_key then
     call('DEL', keys.BATCH_IDEMPOTENCY(batch.owner, batch.idempotency_key))
   end
 end

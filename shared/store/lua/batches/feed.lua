@@ -41,7 +41,7 @@ for i = FIRST, #ARGV, FIELDS do
       batch = id, line = line, custom_id = custom_id, bytes = call('STRLEN', keys.REQUEST(job_id)),
       owner = batch.owner, lane = id, priority = 'bulk', model = model, endpoint = endpoint,
       sequences = sequences, prompt_tokens = tokens, timeout = timeout, expires_in = MAY_WAIT,
-      metadata = '{}', is_counted_by_model = has_several_models == '1',
+      metadata = '{}', is_counted_by_model = has_several_models == '1' and 1,
     })
   else
     add_ending(id, line, custom_id, false, error, 0)

@@ -38,12 +38,32 @@ local function visit(batch)
     call('HGETALL', keys.QUEUED_BYTES(batch.id))}
 end
 
+-- For a batch whose record is gone. Its lines are cancelled, some at each call.
+local function drop_batch(id, owner)
+  for _, line in ipairs(call('ZREVRANGE', keys.WINDOW(id), 0, 199)) do
+    with_job(line, cancel)
+    call('ZREM', keys.WINDOW(id), line)
+  end
+  if call('EXISTS', keys.WINDOW(id)) == 1 then return end
+  for _, ending in ipairs(call('LRANGE', keys.ENDINGS(id), 0, -1)) do
+    call('UNLINK', keys.OUTPUT(string.format('job_%s%08x', id:sub(7), ending:match('%d+'))))
+  end
+  call('UNLINK', keys.BATCH(id), keys.ENDINGS(id), keys.STORED_COUNTS(id), keys.QUEUED_LINES(id), keys.QUEUED_BYTES(id))
+  for _, each in ipairs(STAGES) do call('ZREM', keys.VISITS(each, owner), id) end
+  for _, key in ipairs({keys.ACTIVE_BATCHES, keys.BATCH_INDEX}) do call('ZREM', key(owner), id) end
+  report_repair(id, 'dropped')
+end
+
 run_even_when_full()
 for _, owner in ipairs(call('ZRANGE', keys.VISIT_TURNS(stage), 0, -1)) do
   -- Those that cannot be leased are being visited, and each API visits only a few at a time.
   for _, id in ipairs(owner ~= passed_over and due(keys.VISITS(stage, owner), 100) or {}) do
-    if call('SET', keys.VISITOR(id, stage), token, 'NX', 'PX', lease / 1000) then
-      return visit(load_batch(id))
+    if not has_type(keys.BATCH(id), 'hash') then call('UNLINK', keys.BATCH(id)) end
+    local batch = load_batch(id)
+    if not batch then
+      drop_batch(id, owner)
+    elseif call('SET', keys.VISITOR(id, stage), token, 'NX', 'PX', lease / 1000) then
+      return visit(batch)
     end
   end
 end

@@ -28,6 +28,7 @@ local function visits_of(id, stage)
 end
 
 local function ask_for_visit(id, stage)
+  if call('HEXISTS', keys.BATCH(id), 'owner') == 0 then return end -- Redis has evicted it.
   if call('ZADD', visits_of(id, stage), 'LT', 'CH', now, id) == 1 then
     call('PUBLISH', keys.VISIT_CHANNEL(stage), '')
   end

@@ -85,11 +85,18 @@ local function end_job(job, status, error)
   announce_ending(job)
 end
 
+-- Rented machines are lost often, and engines restarted in turn. So the first losses of a worker, or
+-- of an engine in the middle of a stream, raise no suspicion.
+local function suspicion_of(job)
+  return math.max(job.crashes or 0, (job.losses or 0) - (MAX_LOSSES - MAX_CRASHES))
+end
+
 local function requeue(job, cause, backoff, changes)
   add_to_total(job, 'retries:' .. cause, 1)
   if not job.can_continue then reset_viewers(job) end
   changes.started_at, changes.turned_away_at = false, changes.turned_away_at or false
   move(job, 'queued', changes)
+  if not job.subqueue and suspicion_of(job) >= GROUPED then update(job, {subqueue = SUSPECTS}) end
   enqueue(job, backoff)
 end
 
@@ -124,12 +131,6 @@ local function turn_away(job)
   call('ZADD', keys.EXPIRIES(), now + job.may_wait, job.id)
 end
 
--- Rented machines are lost often, and engines restarted in turn. So the first losses of a worker, or
--- of an engine in the middle of a stream, raise no suspicion.
-local function suspicion_of(job)
-  return math.max(job.crashes or 0, (job.losses or 0) - (MAX_LOSSES - MAX_CRASHES))
-end
-
 local function lose_engine(job)
   local crashes = (job.crashes or 0) + 1
   if crashes < MAX_CRASHES then
@@ -146,17 +147,6 @@ local function lose_machine(job, cause, attempts)
   if lost < MAX_LOSSES then return requeue(job, cause, 0, {losses = lost, attempts = attempts}) end
   local message = lost .. ' workers or engines died while they ran this job. Check their logs and memory.'
   end_job(job, 'failed', job_error(500, 'worker_lost', message))
-end
-
--- Removes a worker from the fleet, and calls `take_back` with each job that it held.
-local function dismiss(worker, take_back)
-  for _, id in ipairs(call('HKEYS', keys.CLAIMS(worker))) do
-    local job = load_job(id)
-    if job then take_back(job) end
-  end
-  call('DEL', keys.CLAIMS(worker))
-  call('ZREM', keys.LEASES(), worker)
-  call('HDEL', keys.WORKERS(), worker)
 end
 
 -- For a job that has ended, whether it is in Redis or archived.

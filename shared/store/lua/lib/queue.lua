@@ -2,19 +2,36 @@
 -- a lane goes by age. A lane is in its owner's list, and an owner in its queue's, just while it
 -- has jobs, so the next job is always three look-ups away.
 
+-- A job that not every worker may claim waits in a subqueue of its priority, in the same order.
+local SUSPECTS = '+suspects' -- Each worker claims only as many as its quarantine lets it run.
+local LONG = '+long' -- Only the workers with the model's longest context claim these.
+
+local function queues_of(priority)
+  return {priority, priority .. SUSPECTS, priority .. LONG}
+end
+
 local function lists_of(job)
-  return keys.OWNERS(job.priority, job.model),
-    keys.LANES(job.priority, job.owner, job.model),
-    keys.LANE(job.priority, job.owner, job.lane, job.model)
+  local queue = job.priority .. (job.subqueue or '')
+  return keys.OWNERS(queue, job.model),
+    keys.LANES(queue, job.owner, job.model),
+    keys.LANE(queue, job.owner, job.lane, job.model)
+end
+
+-- The longest context that a ready worker has offered for the model lately. An interactive job waits
+-- only for a worker that is there, and other jobs also for one that may be restarting.
+local function longest_context(model, priority)
+  local since = now - (priority == 'interactive' and 5 or 300) * SECOND
+  return math.max(0, unpack(call('ZRANGEBYSCORE', keys.CONTEXT_LENGTHS(model), since, '+inf')))
 end
 
 -- A job that comes back keeps its age, which puts it at the front.
 local function join_lane(job)
   local owners, lanes, lane = lists_of(job)
   call('ZADD', lane, job.created_at, job.id)
-  local first_job = call('ZCARD', lane) == 1
+  -- If either list is missing although the lane had jobs, Redis has evicted it.
+  local first_job = call('ZCARD', lane) == 1 or call('EXISTS', owners, lanes) < 2
   local first_lane = first_job and call('LPUSH', lanes, job.lane) == 1
-  local first_owner = first_lane and call('LPUSH', owners, job.owner) == 1
+  local first_owner = (first_lane or call('EXISTS', owners) == 0) and call('LPUSH', owners, job.owner) == 1
   -- Behind a backlog there is no one to wake: a worker claims whenever it has room.
   if first_owner then call('PUBLISH', keys.WORK_CHANNEL(job.model), '') end
 end
@@ -48,14 +65,17 @@ local function dequeue(job)
   leave_lane(job)
 end
 
--- The job whose turn it is. Its owner and its lane go to the back.
-local function take_turn(priority, model)
-  local owners = keys.OWNERS(priority, model)
+-- The id of the job whose turn it is. Its owner and its lane go to the back. If Redis has evicted the
+-- lane, or the owner's list of lanes, that is taken out of the order and the result is nil.
+local function take_turn(queue, model)
+  local owners = keys.OWNERS(queue, model)
   local owner = call('RPOPLPUSH', owners, owners)
-  local lanes = keys.LANES(priority, owner, model)
+  local lanes = keys.LANES(queue, owner, model)
   local lane = call('RPOPLPUSH', lanes, lanes)
-  local id = call('ZRANGE', keys.LANE(priority, owner, lane, model), 0, 0)[1]
-  return load_job(id)
+  local id = lane and call('ZRANGE', keys.LANE(queue, owner, lane, model), 0, 0)[1]
+  if id then return id end
+  call('LPOP', lanes)
+  if call('EXISTS', lanes) == 0 then call('LPOP', owners) end
 end
 
 -- A job's record as field-value pairs, with its `position` if it is queued.
@@ -63,7 +83,7 @@ local function describe(id)
   local record = call('HGETALL', keys.JOB(id))
   local job = as_table(record)
   if job.status == 'queued' then
-    local ahead = call('ZRANK', keys.QUEUED(job.priority, job.model), id)
+    local ahead = call('ZRANK', keys.QUEUED(job.priority, job.model), id) or 0
     local owners, lanes, lane = lists_of(job)
     local in_lane = call('ZRANK', lane, id)
     if in_lane then -- However long the others' lanes are, its own gets its turns.
