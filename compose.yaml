@@ -31,7 +31,15 @@ x-vllm: &vllm
 services:
   redis:
     image: redis:7.4
-    command: [redis-server, --appendonly, "yes", --save, "", --maxmemory-policy, noeviction]
+    command:
+      - sh
+      - -c
+      - >-
+        exec docker-entrypoint.sh redis-server --appendonly yes --save ""
+        --maxmemory "$${REDIS_MEMORY:-$$(awk '/MemTotal/ {print int($$2 / 4) "kb"}' /proc/meminfo)}"
+        --maxmemory-policy noeviction
+    environment:
+      REDIS_MEMORY: # Such as 2gb. By default a quarter of the machine's.
     restart: unless-stopped
     volumes:
       - redis:/data

@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from api.access.key_marker import KeyMarker
 from api.batches.visitor import VISITORS, Visitors
 from api.desk import Desk
 from api.files.storage import StorageError
@@ -29,7 +30,7 @@ INTERVAL = 0.5
 LOG_INTERVAL = 5.0
 
 
-async def run(desk: Desk) -> None:
+async def run(desk: Desk, marker: KeyMarker) -> None:
     store = desk.store
 
     async def visit(visitors: Visitors) -> None:
@@ -41,6 +42,11 @@ async def run(desk: Desk) -> None:
         due = asyncio.Event()
         with store.owners.on_change(due.set):
             await _repeat(desk.keyring.refresh, due)
+
+    async def mark_keys() -> None:
+        """Apart from reading them, so that slow storage never delays a revocation."""
+        if desk.keyring.has_read:
+            await marker.update(redis_has_keys=desk.keyring.has_keys)
 
     async def deliver() -> None:
         async with Courier.open(desk) as courier:
@@ -55,7 +61,7 @@ async def run(desk: Desk) -> None:
     timed: list[Chore] = [store.leases.reap, store.jobs.expire_overdue, store.jobs.erase_old]
     timed += [store.batches.erase_old, desk.shelf.purge, desk.shelf.bind]
     timed += [archive_jobs, clean_archive, store.archiver.migrate]
-    timed += [store.jobs.log_repairs, partial(store.leases.renew_api, desk.id)]
+    timed += [mark_keys, store.jobs.log_repairs, partial(store.leases.renew_api, desk.id)]
     async with asyncio.TaskGroup() as tasks:
         for chore in timed:
             tasks.create_task(_repeat(chore, asyncio.Event()))

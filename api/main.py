@@ -13,6 +13,7 @@ from typing import Any
 import uvicorn
 
 from api import chores
+from api.access.key_marker import KeyMarker
 from api.access.keyring import Keyring
 from api.app import app_for
 from api.desk import Desk
@@ -54,11 +55,14 @@ async def serve(settings: ApiSettings) -> None:
         await refuse_exposure(settings, store)
         with listen(settings) as listener:
             await fitness.check(store.connection)
-            keyring = Keyring(store.owners, settings, is_locked=_is_exposed(settings))
+            marker = await KeyMarker.read(storage)
+            is_locked = marker.exists or _is_exposed(settings)
+            keyring = Keyring(store.owners, settings, is_locked=is_locked)
             desk = Desk(store, storage, settings, keyring)
             with suppress(UnavailableError):  # Chores ask again once Redis answers.
                 await keyring.refresh()
                 await desk.shelf.bind()
+                await marker.update(redis_has_keys=keyring.has_keys)
             config = uvicorn.Config(
                 app_for(desk),
                 lifespan="off",
@@ -76,7 +80,8 @@ async def serve(settings: ApiSettings) -> None:
                 ws_per_message_deflate=False,
             )
             async with asyncio.TaskGroup() as tasks:
-                beside = store.channels.run(), risks.watch(store.connection), chores.run(desk)
+                beside = [store.channels.run(), risks.watch(store.connection)]
+                beside.append(chores.run(desk, marker))
                 duties = [tasks.create_task(duty) for duty in beside]
                 log.info("Listening on %s port %d.", settings.host, settings.port)
                 await _Server(config, desk).serve([listener])

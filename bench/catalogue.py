@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from bench import backlogs, batches, calls, chats, dashboard, scale, turns
+from bench import backlogs, batches, calls, chats, dashboard, retention, scale, turns
 from bench.figures import Figure
 from bench.race import first_token, latency, long_prompts, relaying, throughput, work
 from bench.stack import Stack
@@ -39,6 +39,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "million": batches.million,
     "image-batch": batches.images,
     "turns": turns.turns,
+    "large-results": retention.large_results,
+    "ended-jobs": retention.ended_jobs,
 }
 # These are long, and repeat themselves within one run.
-ONCE = {"million", "long-queue", "dashboard", "turns", "chaos", "soak"}
+ONCE = {"million", "long-queue", "dashboard", "turns", "ended-jobs", "chaos", "soak"}

@@ -8,9 +8,13 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from cli import machine_memory
 from cli.children import POLL, Child, free_port
 from shared.errors import FatalError, UnavailableError
 from shared.store import Store
+
+# Redis can take twice its limit while it rewrites its log, and vLLM and the API need the rest.
+MEMORY_SHARE = 1 / 4
 
 _CONFIG = """\
 bind 127.0.0.1
@@ -20,6 +24,7 @@ dir "{folder}"
 appendonly yes
 appendfsync everysec
 save ""
+maxmemory {max_memory}
 maxmemory-policy noeviction
 """
 
@@ -40,8 +45,11 @@ async def borrowed(data_dir: Path) -> AsyncIterator[str]:
 
 
 @asynccontextmanager
-async def local_redis(data_dir: Path) -> AsyncIterator[tuple[Child, str]]:
+async def local_redis(
+    data_dir: Path, max_memory: int | None = None
+) -> AsyncIterator[tuple[Child, str]]:
     """Yields the server, once it has loaded its data, and its URL."""
+    max_memory = max_memory or int(MEMORY_SHARE * machine_memory.available_bytes())
     folder = data_dir / "redis"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -59,7 +67,9 @@ async def local_redis(data_dir: Path) -> AsyncIterator[tuple[Child, str]]:
         url = f"redis://:{password}@127.0.0.1:{port}"
         escaped = "".join(f"\\x{byte:02x}" for byte in bytes(folder))
         config = folder / "redis.conf"
-        config.write_text(_CONFIG.format(port=port, password=password, folder=escaped))
+        config.write_text(
+            _CONFIG.format(port=port, password=password, folder=escaped, max_memory=max_memory)
+        )
         (folder / "url").write_text(url + "\n")
         command = [redis_server(), str(config)]
         async with Child("Redis", command, log=data_dir / "logs" / "redis.log") as server:

@@ -87,7 +87,8 @@ class _Machine:
         settings = self._settings
         if not (redis := settings.redis):
             log.info("Starting Redis, with its data in %s.", settings.data_dir)
-            server, redis = await self.stack.enter_async_context(local_redis(settings.data_dir))
+            starting = local_redis(settings.data_dir, settings.redis_memory)
+            server, redis = await self.stack.enter_async_context(starting)
             self._children.append(server)
 
         async with Store(redis) as store:

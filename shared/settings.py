@@ -186,7 +186,7 @@ class ApiSettings(ServingSettings):
     storage: Place = Field(
         default_factory=lambda: str(user_data_path("stoker") / "storage"),
         title="DIR_OR_URL",
-        description="Where files are kept: a folder, or s3://bucket/prefix.",
+        description="Where files and ended jobs are kept: a folder, or s3://bucket/prefix.",
     )
     model: tuple[Name, ...] = Field(
         default=(), title="NAME", description="A model to accept before any worker serves it."
@@ -215,10 +215,15 @@ class UpSettings(FeedingSettings, ServingSettings):
     redis: RedisUrl | None = Field(
         default=None, title="URL", description="Use this Redis, and start none."
     )
+    redis_memory: Bytes | None = Field(
+        default=None,
+        title="SIZE",
+        description="The maxmemory of the Redis that it starts, if not a quarter of the machine's.",
+    )
     storage: Place | None = Field(
         default=None,
         title="DIR_OR_URL",
-        description="Where files are kept, if not in --data-dir: a folder, or s3://bucket/prefix.",
+        description="Where files and ended jobs are kept, if not in --data-dir.",
     )
     engine: tuple[ServerUrl, ...] = Field(
         default=(), title="URL", description="Feed this vLLM, and start none."

@@ -91,7 +91,8 @@ async def test_traffic_leaves_no_key_channel_or_file_behind(stack):
 
     await asyncio.gather(soak.round(seed=0, seconds=1), until(is_in_use))
     fleets = (keys.FORMAT, keys.LEASES, keys.WORKERS, keys.MODELS, keys.MODEL_CARDS, keys.REAPER)
-    lasting = (*(key() for key in (*fleets, keys.STORAGE)), keys.HEALTH(""), keys.TOTALS(""))
+    by_name = (keys.HEALTH, keys.TOTALS, keys.CONTEXT_LENGTHS)
+    lasting = (*(key() for key in (*fleets, keys.STORAGE)), *(key("") for key in by_name))
 
     async def is_bare():
         return all(key.startswith(lasting) for key in await soak.keys())

@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 
+import pytest
 import yaml
 
 from cli.children import Child, free_port
+from shared.store import Store
 from tests.driving import CHECKOUT, STOKER, Api, chat, run, until
 
 SERVICES = yaml.safe_load((CHECKOUT / "compose.yaml").read_text())["services"]
@@ -14,6 +16,21 @@ SERVICES = yaml.safe_load((CHECKOUT / "compose.yaml").read_text())["services"]
 def test_only_the_api_is_published_and_only_on_loopback():
     published = {name: each["ports"] for name, each in SERVICES.items() if "ports" in each}
     assert published == {"api": ["127.0.0.1:8080:8080"]}
+
+
+async def redis_arguments(**env):
+    """As the container's shell gives them to the image's entry point."""
+    *shell, script = SERVICES["redis"]["command"]
+    script = script.replace("$$", "$").replace("exec docker-entrypoint.sh", r"printf '%s\n'")
+    return (await run(*shell, script, env=os.environ | env)).out.splitlines()[1:]
+
+
+async def test_redis_has_a_limit_that_fits_the_machine(stack):
+    await stack.redis(*await redis_arguments())
+    async with Store(stack.redis_url) as store:
+        limit = (await store.connection.redis.info("memory"))["maxmemory"]
+    assert limit == pytest.approx(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 4)
+    assert "1gb" in await redis_arguments(REDIS_MEMORY="1gb")
 
 
 async def test_its_commands_run_a_job_and_pass_their_health_checks(stack, engine, tmp_path):
@@ -27,7 +44,7 @@ async def test_its_commands_run_a_job_and_pass_their_health_checks(stack, engine
             words = [word.replace(there, address) for word in words]
         return words
 
-    await stack.redis(*SERVICES["redis"]["command"][1:])
+    await stack.redis(*await redis_arguments())
     for name in ("api", "worker"):
         command, (_, *check) = SERVICES[name]["command"], SERVICES[name]["healthcheck"]["test"]
 

@@ -59,7 +59,7 @@ _CPU = Diagnosis(
 )
 _REDIS_FULL = Diagnosis(
     Bottleneck.REDIS_FULL,
-    "Redis is too full for any job to start: raise its maxmemory, or delete ended jobs.",
+    "Redis is too full for any job to start: raise its maxmemory, and check the APIs' storage.",
 )
 _QUARANTINE = Diagnosis(
     Bottleneck.QUARANTINE,

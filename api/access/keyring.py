@@ -28,6 +28,15 @@ class Keyring:
         self._read_at = -math.inf
         self._watchers: set[Callable[[], None]] = set()
 
+    @property
+    def has_read(self) -> bool:
+        return self._read_at > -math.inf
+
+    @property
+    def has_keys(self) -> bool:
+        """Revoked ones count."""
+        return bool(self._keys)
+
     async def refresh(self) -> None:
         """By a read that begins after this call. Those who ask together share one."""
         asked_at = time.monotonic()
@@ -44,7 +53,7 @@ class Keyring:
 
     async def is_open(self) -> bool:
         """Whether no key is needed. Until Redis has answered once, no one can say."""
-        if not self.is_locked and self._read_at == -math.inf:
+        if not self.is_locked and not self.has_read:
             await self.refresh()
         return not self.is_locked
 

@@ -62,8 +62,9 @@ def is_encoded(prompt: object) -> bool:
     return isinstance(prompt, list) and prompt[:1] == [_START]
 
 
-def embedding(prompt: str) -> list[float]:
-    return [zlib.crc32(f"{axis} {prompt}".encode()) / 2**32 for axis in range(DIMENSIONS)]
+def embedding(prompt: str, dimensions: int | None = None) -> list[float]:
+    axes = range(dimensions or DIMENSIONS)
+    return [zlib.crc32(f"{axis} {prompt}".encode()) / 2**32 for axis in axes]
 
 
 def count_tokens(prompt: str) -> int:

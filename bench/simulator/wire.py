@@ -92,8 +92,9 @@ class Exchange:
     def whole(self, finish_reason: str | None = None) -> Json:
         response = self._head(streamed=False) | {"usage": self._usage()}
         if self._endpoint is Endpoint.EMBEDDINGS:
+            size = self._body.get("dimensions")
             data = [
-                {"index": index, "object": "embedding", "embedding": text.embedding(prompt)}
+                {"index": index, "object": "embedding", "embedding": text.embedding(prompt, size)}
                 for index, prompt in enumerate(self.prompts)
             ]
             return response | {"object": "list", "data": data}

@@ -78,4 +78,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Redis is over 70% full, and refuses new work from 80%.
-          description: Raise its maxmemory, or lower --keep-jobs.
+          description: Raise its maxmemory, and check that the APIs can write to their storage.

@@ -36,7 +36,9 @@ def _of_setup(fields: dict[str, str]) -> Iterator[str]:
     if not fields:
         yield "forbids INFO, so Stoker cannot tell when it is full or has failed over."
     policy = fields.get("maxmemory_policy", "noeviction")
-    if policy != "noeviction" and fields.get("maxmemory") != "0":
+    if fields.get("maxmemory") == "0":
+        yield "has no `maxmemory`, so a backlog can grow until it crashes. Set half of its memory."
+    elif policy != "noeviction":
         yield f"evicts jobs when it is full ({policy}). Set `maxmemory-policy noeviction`."
     if fields.get("aof_enabled") == "0":
         yield "forgets every job that no snapshot holds when it restarts. Set `appendonly yes`."

@@ -45,15 +45,16 @@ def test_a_temporary_folder_that_cannot_be_written_is_named(monkeypatch, tmp_pat
     answer.close()
 
 
-async def test_a_long_list_takes_less_memory_than_its_reply(fleet, monkeypatch):
-    monkeypatch.setattr(text, "DIMENSIONS", 768)
+async def test_a_long_list_takes_less_memory_than_its_reply(fleet):
     await fleet.post("/v1/embeddings", json={"input": TEXTS[:40]})
     before = peak_memory(fleet.child)
-    reply = await fleet.post("/v1/embeddings", json={"input": TEXTS})
+    reply = await fleet.post("/v1/embeddings", json={"input": TEXTS, "dimensions": 768})
     assert peak_memory(fleet.child) - before < len(reply.content)
     data = reply.json()["data"]
     assert [each["index"] for each in data] == list(range(len(TEXTS)))
-    assert [each["embedding"] for each in data[::97]] == list(map(text.embedding, TEXTS[::97]))
+    assert [each["embedding"] for each in data[::97]] == [
+        text.embedding(each, 768) for each in TEXTS[::97]
+    ]
 
 
 async def test_embeddings_past_max_reply_are_refused_at_their_first_answer(stack, worker, engine):
