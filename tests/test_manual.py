@@ -9,7 +9,10 @@ from cli.main import stoker
 from shared import settings
 from tests.driving import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [
+    *(CHECKOUT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")),
+    *sorted(CHECKOUT.glob("docs/*.md")),
+]
 KEYS = stoker.commands["keys"].commands
 
 

@@ -65,6 +65,15 @@ async def test_a_response_that_vllm_aborts_and_calls_completed_is_tried_again(ap
     assert (job["attempts"], job["output"]["status"]) == (1, "completed")
 
 
+async def test_a_cancelled_job_does_not_make_a_response_run_again(api, control):
+    other = await api.submit({"prompt": "Once", "max_tokens": 1_000, "ignore_eos": True})
+    job = await api.submit(STORY | {"max_output_tokens": 100}, endpoint="/v1/responses")
+    await until_generating(control, 2)
+    await api.cancel(other)
+    job = await api.ended(job)
+    assert (job["status"], job["attempts"]) == ("succeeded", 1)
+
+
 async def test_vllm_answers_the_probes_so_that_bad_jobs_fail(api, control):
     for endpoint, body, status in [
         ("chat/completions", {"messages": [], "stream": True}, 400),

@@ -11,11 +11,11 @@ import time
 from contextlib import suppress
 
 from shared.outcomes import Answered, Failed
+from shared.suspicion import GROUPED
 from worker.engine.client import LOOK_TIMEOUT, Engine
 from worker.engine.load import Load
 from worker.engine.monitor import Monitor
 from worker.engine.probes import probe_basic_routes
-from worker.quarantine import GROUPED
 from worker.runner import Runner
 
 log = logging.getLogger(__name__)

@@ -46,14 +46,14 @@ CUT_SHORT = {
 
 @dataclass(frozen=True, slots=True)
 class Depth:
-    """How much of a batch may be queued. What is running comes on top, and follows the fleet."""
+    """How much of a group may be queued. What is running comes on top, and follows the fleet."""
 
     lines: int
     bytes: int
 
     @classmethod
-    def of(cls, batch: BatchRecord, workers: list[WorkerStatus], rivals: int) -> Self:
-        models = set(batch.models.values())
+    def of(cls, batch: BatchRecord, group: Group, workers: list[WorkerStatus], rivals: int) -> Self:
+        models = group.models
         slots = sum(each.limit for each in workers if models.intersection(each.models))
         speeds = (speed for each in workers for name, speed in each.speed.items() if name in models)
         work = SECONDS_OF_WORK * sum(speed.jobs_per_second for speed in speeds)
@@ -77,9 +77,12 @@ async def feed(desk: Desk, visit: Visit, served: set[str]) -> bool:
         return True
     if not batch.has_lines_in_storage or not (visit.has_room or batch.stop):
         return False
-    depth = Depth.of(batch, await desk.store.fleet.workers(), visit.rivals)
-    group = next(filter(depth.wants_more, groups_to_read(visit, served)), None)
-    return bool(group and await _feed_group(desk, visit, group, depth))
+    workers = await desk.store.fleet.workers()
+    for group in groups_to_read(visit, served):
+        depth = Depth.of(batch, group, workers, visit.rivals)
+        if depth.wants_more(group):
+            return await _feed_group(desk, visit, group, depth)
+    return False
 
 
 async def _feed_group(desk: Desk, visit: Visit, group: Group, depth: Depth) -> bool:

@@ -10,11 +10,12 @@ from standardwebhooks import Webhook
 from bench.simulator import text
 from bench.viewers import text_of
 from cli.children import free_port
+from shared.store import keys
 from tests import batching
-from tests.driving import chat
+from tests.driving import chat, until
 from tests.forking import stoker
 from tests.receiving import settled
-from tests.released.opening import Released, assert_ended_jobs_read_back, assert_holds
+from tests.released.opening import ENDED_JOBS, Released, assert_ended_jobs_read_back, assert_holds
 
 
 @pytest.fixture
@@ -45,6 +46,25 @@ def prompts_sent_to(engine):
 
 async def test_ended_jobs_read_back_as_the_release_gave_them(released):
     await assert_ended_jobs_read_back(released)
+
+
+async def test_ended_jobs_move_to_storage_and_read_back_the_same(released, store):
+    redis, ids = store.connection.redis, [released.jobs[name]["id"] for name in ENDED_JOBS]
+
+    async def have_moved():
+        # This makes each job that the migration has scheduled due now, and not in a minute.
+        await redis.zadd(keys.ENDED(), dict.fromkeys(ids, 0), xx=True)
+        return not await redis.exists(*map(keys.JOB, ids))
+
+    await until(have_moved)
+    await assert_ended_jobs_read_back(released)
+
+
+async def test_the_releases_keys_keep_the_api_closed_once_redis_loses_them(released, store):
+    await released.anonymous.child.stop()
+    await store.connection.redis.flushall()
+    await released.start_api()
+    assert (await released.anonymous.get("/v1/models")).status_code == 401
 
 
 async def test_an_ended_job_can_be_retried_and_deleted(released, worker):

@@ -1,5 +1,6 @@
 import asyncio
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 from api.batches import visitor
 from api.batches.visitor import VISITORS, Visitors
@@ -34,7 +35,8 @@ async def test_one_owners_endless_validations_leave_a_visitor_for_the_others(sto
         await asyncio.Event().wait()
 
     monkeypatch.setattr(visitor, "validate", never_end)
-    visitors = Visitors(SimpleNamespace(store=store), Stage.VALIDATE)
+    models = SimpleNamespace(served=AsyncMock(return_value=set()))
+    visitors = Visitors(SimpleNamespace(store=store, models=models), Stage.VALIDATE)
     await create(store, "a", 10)
 
     async def visit_all():
