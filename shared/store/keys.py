@@ -56,6 +56,7 @@ ARCHIVED_IDEMPOTENCY = Key("stoker:archived-idempotency:%s")  # hash, by the sta
 SEGMENT = Key("stoker:segment:%s")  # hash: what to undo if storage loses the segment
 SEGMENTS = Key("stoker:segments")  # sorted set: segments, by their next cleaning
 ARCHIVE_LOCK = Key("stoker:archive-lock:%s")  # by task, `write` or `clean`; it expires
+ARCHIVED_LATELY = Key("stoker:archived-lately")  # exists for a few seconds after each segment
 ARCHIVE_BACKLOG = Key("stoker:archive-backlog")  # exists while segments are written back to back
 
 # Files. Their bytes are in storage.

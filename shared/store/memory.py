@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 # Seconds. Archiving frees memory well within this time unless storage is failing.
 LONGEST_WAIT = 5.0
-POLL_INTERVAL = 0.05
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.8
 
 
 async def add_when_there_is_room(
@@ -24,22 +24,25 @@ async def add_when_there_is_room(
     `owner` is given for work that counts towards its key's share of Redis.
     """
     deadline = time.monotonic() + LONGEST_WAIT
-    may_improve = True
+    may_improve, pause = True, FIRST_PAUSE
     while may_improve:
         try:
             return await add()
         except (OutOfMemoryError, PastShareError):
-            may_improve = await _wait_for_archiving(connection, owner, deadline)
+            may_improve = await _wait_for_archiving(connection, owner, deadline, pause)
+            pause = min(2 * pause, LONGEST_PAUSE)  # Each try sends the whole request again.
     return await add()
 
 
-async def _wait_for_archiving(connection: Connection, owner: str, deadline: float) -> bool:
+async def _wait_for_archiving(
+    connection: Connection, owner: str, deadline: float, pause: float
+) -> bool:
     """Wait until there is room. False if the time is up, or nothing is left to archive."""
     while time.monotonic() < deadline:
-        has_room, has_ended_jobs = await connection.run("room", owner)
-        if not has_ended_jobs:
+        has_room, is_archiving = await connection.run("room", owner)
+        if not is_archiving:
             return False
-        await asyncio.sleep(POLL_INTERVAL)
+        await asyncio.sleep(pause)
         if has_room:
             return True
     return False

@@ -45,7 +45,10 @@ async def test_lines_that_can_run_do_and_the_rest_wait_for_their_worker(stack, s
     await stack.worker(await stack.enter_async_context(other.serving(free_port())))
     codes = batching.codes(await batching.results(api, batch))
     assert codes == dict.fromkeys(range(1, 2 * EACH + 1)) | {2 * EACH + 1: "invalid_json"}
-    assert (len(engine.received), len(other.received)) == (EACH, EACH)
+    assert (engine.scheduler.stats.generation_tokens, other.scheduler.stats.generation_tokens) == (
+        EACH,
+        EACH,
+    )
     assert (await batching.get(api, batch))["waiting_for"] == []
 
 

@@ -4,6 +4,8 @@
 -- Input: the segment, 1 if it is full, when to clean it, then each job's id, revision and location
 
 local BACKLOG_MILLISECONDS = 1000
+-- Redis frees the buffers that carried these jobs only once a connection has been idle for 2 seconds.
+local BUFFERS_HELD_MILLISECONDS = 3000
 
 local segment, is_full, clean_at = unpack(ARGV, 1, 3)
 local id_prefixes = {}
@@ -46,6 +48,7 @@ local prefixes = {}
 for prefix in pairs(id_prefixes) do prefixes[#prefixes + 1] = prefix end
 call('HSET', keys.SEGMENT(segment), 'id_prefixes', table.concat(prefixes, ' '))
 call('ZADD', keys.SEGMENTS(), clean_at, segment)
+call('SET', keys.ARCHIVED_LATELY(), 1, 'PX', BUFFERS_HELD_MILLISECONDS)
 if is_full == '1' then
   call('SET', keys.ARCHIVE_BACKLOG(), 1, 'PX', BACKLOG_MILLISECONDS)
 else

@@ -4,8 +4,8 @@
 
 -- Seconds of ended jobs that may gather, so that a segment holds more than one.
 local GATHERING_TIME = 5 * SECOND
--- A job with this much output does not wait in Redis for as long as its events are kept.
-local LARGE_OUTPUT = 256 * 1024
+-- A job with this much request and output does not wait in Redis for as long as its events are kept.
+local LARGE_JOB = 256 * 1024
 
 -- The hash and the field. Jobs that were submitted in the same second share a hash.
 local function location_slot(id)
@@ -34,7 +34,7 @@ local function schedule_archiving(job, keep)
   local delay = tonumber(job.keep_events)
   if tonumber(keep) <= delay + GATHERING_TIME then
     delay = keep + 60 * SECOND
-  elseif call('STRLEN', keys.OUTPUT(job.id)) > LARGE_OUTPUT then
+  elseif call('STRLEN', keys.REQUEST(job.id)) + call('STRLEN', keys.OUTPUT(job.id)) > LARGE_JOB then
     delay = 0
   end
   call('ZADD', keys.ENDED(), now + delay, job.id)
