@@ -11,9 +11,9 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from api.access.key_marker import KeyMarker
 from api.batches.visitor import VISITORS, Visitors
 from api.desk import Desk
+from api.files.key_marker import KeyMarker
 from api.files.storage import StorageError
 from api.webhooks.courier import Courier
 from shared.errors import FatalError, StokerError, UnavailableError

@@ -13,10 +13,10 @@ from typing import Any
 import uvicorn
 
 from api import chores
-from api.access.key_marker import KeyMarker
 from api.access.keyring import Keyring
 from api.app import app_for
 from api.desk import Desk
+from api.files.key_marker import KeyMarker
 from api.files.storage import Storage
 from api.protocols import BoundedHttp, BoundedWebSocket
 from shared.errors import FatalError, UnavailableError

@@ -115,7 +115,7 @@ class Attempt:
         """Send a request. The engine's own failures come back as `HandedBack` or `Crashed`."""
         chunks = self.stream.chunks
         outcome = await self._ask_once(request, publish)
-        if blame.needs_confirming(outcome) and self.stream.chunks == chunks:
+        if blame.should_resend_once(outcome) and self.stream.chunks == chunks:
             return await self._ask_once(request, publish)
         return outcome
 
@@ -141,17 +141,17 @@ class Attempt:
         wait = blame.probe_wait(time.monotonic() - self.heard_at)
         is_unknown = isinstance(failure, Failed) and failure.error.status == 404
         # vLLM 0.7 tells a stream of its own death with a 400.
-        may_be_a_death = not is_unknown and isinstance(
+        may_be_a_crash = not is_unknown and isinstance(
             failure, Faulted | Failed if route.stream else Faulted
         )
-        if is_unknown or may_be_a_death:
+        if is_unknown or may_be_a_crash:
             await monitor.is_still_up()
         health = Health.FAILING
         if self._has_engine():
             health = await self._means.breaker.check(route, sent_at, wait)
         if self._has_engine():
             return blame.judge(failure, health)
-        return self._without_engine() if may_be_a_death else HandedBack("its engine is not there")
+        return self._without_engine() if may_be_a_crash else HandedBack("its engine is not there")
 
     def _has_engine(self) -> bool:
         monitor = self._means.monitor

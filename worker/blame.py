@@ -20,12 +20,12 @@ def needs_probe(outcome: Outcome) -> bool:
 
 
 def probe_wait(seconds_to_fail: float) -> float:
-    """An engine that fails everything fails each round of probes about as fast as it failed the
-    job, and there are two rounds at most. A probe that takes longer is queued in the engine."""
+    """Three times as long as the job took to fail, which is enough for two rounds of probes to
+    fail too. A probe that takes longer is waiting in the engine's queue."""
     return PROBE_WAIT + 3 * seconds_to_fail
 
 
-def needs_confirming(outcome: Outcome) -> bool:
+def should_resend_once(outcome: Outcome) -> bool:
     """Whether to send the request once more before failing its job.
 
     A status such as 404 may be the last of an outage that ended just before the probe.

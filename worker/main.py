@@ -21,7 +21,7 @@ from worker.idleness import stop_when_idle
 from worker.publisher import Publisher
 from worker.resume import Resumer
 from worker.runner import Runner
-from worker.store_errors import despite_store_errors
+from worker.store_errors import restart_on_store_error
 from worker.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -65,15 +65,15 @@ async def work(settings: WorkerSettings, engine_url: str) -> None:
                 duties = [
                     tasks.create_task(duty)
                     for duty in (
-                        despite_store_errors("Subscribing", store.channels.run),
-                        despite_store_errors("Checking Redis", watch_redis),
+                        restart_on_store_error("Subscribing", store.channels.run),
+                        restart_on_store_error("Checking Redis", watch_redis),
                         monitor.run(on_look),
                         breaker.run(on_look),
                         publisher.run(),
                         heartbeat.run(reachable),
                         watchdog.run(),
-                        despite_store_errors("Diagnosing", examiner.run),
-                        despite_store_errors("Looking for queued work", watch_idleness),
+                        restart_on_store_error("Diagnosing", examiner.run),
+                        restart_on_store_error("Looking for queued work", watch_idleness),
                     )
                 ]
                 # arq stops by cancelling its main task, and the jobs that are left with it.

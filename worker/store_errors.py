@@ -33,7 +33,7 @@ class StoreErrorLog:
         self._logged_at, self._unlogged = now, 0
 
 
-async def despite_store_errors(activity: str, loop: Callable[[], Awaitable[None]]) -> None:
+async def restart_on_store_error(activity: str, loop: Callable[[], Awaitable[None]]) -> None:
     """Run a loop, and start it again each time that a `StoreError` ends it."""
     errors = StoreErrorLog(activity)
     while True:

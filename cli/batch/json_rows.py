@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import TextIO
 
 from api.batches.characters import has_surrogates
-from cli.batch.json_shapes import unless_one_table
+from cli.batch.json_shapes import refuse_columnar_json
 from cli.batch.row import LONGEST_ROW, PROMPT, Row
 from cli.batch.text import numbered_lines
 from shared.errors import FatalError
@@ -21,7 +21,7 @@ def read_json(text: TextIO, wanted: Collection[str]) -> Iterator[Row]:
     if re.match(r"\s*\[", head):
         return _Values(text).rows()
     is_laid_out = re.match(r"\s*\{[ \t]*\n\s*\"", head)  # over several lines for each object
-    return unless_one_table(_Values(text).rows() if is_laid_out else _lines(text), wanted)
+    return refuse_columnar_json(_Values(text).rows() if is_laid_out else _lines(text), wanted)
 
 
 def _lines(text: TextIO) -> Iterator[Row]:

@@ -13,7 +13,7 @@ _WAY_OUT = (
 )
 
 
-def unless_one_table(rows: Iterator[Row], wanted: Collection[str]) -> Iterator[Row]:
+def refuse_columnar_json(rows: Iterator[Row], wanted: Collection[str]) -> Iterator[Row]:
     """The rows of a file that is no JSON array. `wanted` names the columns in use."""
     first = list(islice(rows, 2))
     if len(first) == 1 and (shape := _table_shape(first[0].fields, wanted)):

@@ -14,7 +14,7 @@ COMMON_OPTIONS = (
     *("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "logprobs"),
     *("response_format", "frequency_penalty", "presence_penalty", "repetition_penalty"),
 )
-# vLLM ignores a field that it does not know. None that it knows is this like a common option.
+# vLLM ignores a field that it does not know. No real field is this similar to a common option.
 _SIMILARITY = 0.85
 
 _FROM_THE_ROW = "The prompt comes from each row. Shape it with --template and --system."

@@ -50,10 +50,11 @@ class Requests:
 
     def notes(self) -> list[str]:
         """What the user may expect to be filled in or sent, and is not."""
-        strays = dict.fromkeys(name for each in self._templates for name in each.strays)
-        notes = [f"{{{name}}} is like no column, so it stays in the prompt." for name in strays]
-        unsent = [name for name in self._columns if name in (*COMMON_OPTIONS, "system")]
-        if unsent and not self._templates and not set(REQUEST_COLUMNS) & set(self._columns):
+        unknown = dict.fromkeys(name for each in self._templates for name in each.unknown_names)
+        notes = [f"{{{name}}} is like no column, so it stays in the prompt." for name in unknown]
+        named = {name.casefold() for name in wanted_columns(self._settings)}
+        unsent = [name for name in self._columns if name in {*COMMON_OPTIONS, "system"} - named]
+        if unsent and not self._template and not set(REQUEST_COLUMNS) & set(self._columns):
             notes.append(
                 f"These columns are copied, and not sent: {listed(unsent)}. A row's own options "
                 "go in `sampling_params`, and --system can name a column."
@@ -120,12 +121,23 @@ class Requests:
 
     def _own_body(self, fields: Json) -> Json:
         if self._template:
-            text, options = _filled(self._template, fields), {}
+            self._refuse_empty_cells(self._template, fields)
+            text = self._template.fill(fields)
         else:
-            text, options = _prompt(fields, self._prompt_column or PROMPT), nested_options(fields)
+            text = _prompt(fields, self._prompt_column or PROMPT)
+        options = nested_options(fields)
         if self._endpoint is Endpoint.CHAT:
             return options | {"messages": [{"role": "user", "content": text}]}
         return options | {"input" if self._endpoint is Endpoint.EMBEDDINGS else "prompt": text}
+
+    def _refuse_empty_cells(self, template: Template, fields: Json) -> None:
+        """A row fails if nothing of it would reach the model."""
+        cells = template.cells(fields)
+        if not cells and self._system and not self._settings.image:
+            cells = self._system.cells(fields)
+        if cells and all(map(is_empty, cells.values())):
+            names = " and ".join(f"`{name}`" for name in cells)
+            raise RowError(f"Its prompt is empty: there is nothing in {names}.")
 
     def _with_system(self, url: object, body: Json, fields: Json) -> Json:
         """vLLM ignores a `system` beside `messages`, so that becomes a message too."""
@@ -170,14 +182,6 @@ class MissingColumnError(FatalError):
 def _like(name: str, columns: Sequence[str]) -> str | None:
     alike = [column for column in columns if column.strip().casefold() == name]
     return name if name in alike else next(iter(alike), None)
-
-
-def _filled(template: Template, fields: Json) -> str:
-    cells = template.cells(fields)
-    if cells and all(map(is_empty, cells.values())):
-        names = " and ".join(f"`{name}`" for name in cells)
-        raise RowError(f"Its prompt is empty: there is nothing in {names}.")
-    return template.fill(fields)
 
 
 def _prompt(fields: Json, column: str) -> str:

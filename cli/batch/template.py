@@ -16,7 +16,8 @@ from shared.jobs import Json
 _BRACES = re.compile(r"\{([^{}]+)\}")
 _UNCLOSED = re.compile(r"\{(\w+)(?=[)\]]|\s*\Z)")
 # What stands before an argument of a LaTeX command, such as either one of \frac{a}{b}.
-_LATEX_COMMAND = re.compile(r"\\[a-zA-Z]{2,}(\{[^{}]*\})*\{?\Z")
+# In \nText, the backslash is more likely to be meant as a line break.
+_LATEX_COMMAND = re.compile(r"\\(?![nt][A-Z])[a-zA-Z]{2,}(\{[^{}]*\})*\{?\Z")
 _COLUMNS_SHOWN = 30
 
 
@@ -84,7 +85,7 @@ class Template:
         # By where each begins in the text.
         self._placeholders: dict[int, _Placeholder] = {}
         # Names that are like no column. They stay as they are.
-        self.strays: list[str] = []
+        self.unknown_names: list[str] = []
         literal = {name.strip("{} ") for name in literal}
         for found in _BRACES.finditer(text):
             if found[1].strip() not in literal:
@@ -127,7 +128,7 @@ class Template:
         elif meant := placeholder.name if placeholder else nearest_column(name, self._columns):
             raise self._misspelt(f"{{{found[0]}}}" if is_doubled else found[0], meant, name)
         elif all(map(str.isidentifier, name.split("."))):
-            self.strays.append(name)
+            self.unknown_names.append(name)
 
     def _placeholder(self, name: str) -> _Placeholder | None:
         """A column's own name may hold dots, so the longest name that fits is taken."""

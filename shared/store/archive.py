@@ -1,19 +1,30 @@
 """Reads ended jobs that have moved from Redis to storage."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Protocol
 
-from shared.errors import StoreError
 from shared.store import keys, records, segments
 from shared.store.connection import Command, Connection
 from shared.store.segments import Location, StoredJob
 
-# A reader that needs only a job's hash and the beginnings of its bodies reads this many bytes.
-BEGINNING = 64 * 1024
+log = logging.getLogger(__name__)
+
+# The bytes of an entry that are read first. Most entries are no longer than this.
+FIRST_READ = 64 * 1024
 # Jobs whose ids share this many characters share a hash of locations, as in lua/lib/archive.lua.
 _ID_PREFIX = 12
+
+
+class Extent(Enum):
+    """How much of an entry a reader needs. The other bodies may come cut short."""
+
+    RECORD = auto()
+    ANSWER = auto()  # the record, the output and the text that was sent
+    WHOLE = auto()
 
 
 class ObjectStorage(Protocol):
@@ -40,8 +51,8 @@ class Archive:
             raise RuntimeError("An archived job can be read only by a Store that has storage.")
         return self._storage
 
-    async def find(self, job_id: str, *, whole: bool = True) -> StoredJob | None:
-        """The job, if it is archived. Unless `whole`, its bodies may be cut short."""
+    async def find(self, job_id: str, extent: Extent) -> StoredJob | None:
+        """The job, if it is archived and storage still has it undamaged."""
         failed_at = None
         while True:
             record, location = await self._connection.run_all(
@@ -50,7 +61,12 @@ class Archive:
             # An entry is gone if the job has been archived again elsewhere, or storage lost it.
             if location in (None, failed_at):
                 return None
-            if job := await self._read(job_id, Location.parse(location), whole):
+            try:
+                job = await self._read(Location.parse(location), extent)
+            except (ValueError, LookupError):
+                log.warning("%s cannot be read, because its entry in storage is damaged.", job_id)
+                return None
+            if job and job.id == job_id:
                 return replace(job, record=record or job.record)  # A hash in Redis is newer.
             failed_at = location
 
@@ -59,38 +75,52 @@ class Archive:
         ids: Sequence[str],
         in_redis: Sequence[StoredJob],
         locations: Sequence[bytes | None],
-        *,
-        whole: bool = True,
+        extent: Extent,
     ) -> list[StoredJob]:
         """Replace each job that has a location by its archived copy, and omit those that are gone.
 
         Locations must have been read after the rest, so that a job that moved meanwhile is found.
         """
         archived = [job_id for job_id, location in zip(ids, locations, strict=True) if location]
-        found = await asyncio.gather(*(self.find(job_id, whole=whole) for job_id in archived))
+        found = await asyncio.gather(*(self.find(job_id, extent) for job_id in archived))
         jobs = dict(zip(ids, in_redis, strict=True)) | dict(zip(archived, found, strict=True))
         return [job for job in jobs.values() if job and job.record]
 
     async def restore(self, job_id: str) -> None:
         """Bring the hash of an archived job back into Redis, so that a script can change it."""
-        job = await self.find(job_id, whole=False)
+        job = await self.find(job_id, Extent.RECORD)
         if job and job.erase_at:
             pairs = records.as_pairs(records.as_text(job.record))
             await self._connection.run(
                 "archive/restore", job_id, str(job.location), job.erase_at, *pairs
             )
 
-    async def _read(self, job_id: str, location: Location, whole: bool) -> StoredJob | None:
-        path = segments.path_of(location.segment)
-        length = location.length if whole else min(location.length, BEGINNING)
-        if (content := await self.storage.read(path, location.offset, length)) is None:
-            return None
-        if length < location.length and b"\n" not in content:  # The hash alone is longer.
-            return await self._read(job_id, location, whole=True)
+    async def _read(self, location: Location, extent: Extent) -> StoredJob | None:
+        """None if the entry is gone. Raises `ValueError` or `LookupError` if it is damaged."""
+        length = location.length if extent is Extent.WHOLE else min(location.length, FIRST_READ)
+        content = await self._read_range(location, 0, length)
+        if content and length < location.length and b"\n" not in content:
+            return await self._read(location, Extent.WHOLE)  # The record alone is longer.
         job = segments.decode_entry(content, location)
-        if len(content) < length or (job and job.id != job_id):
-            raise StoreError(f"{path} in storage is damaged")
-        return job
+        if not job or extent is not Extent.ANSWER:
+            return job
+        # The request, which may have 32 MB, lies between the record and the answer.
+        _, start, text_start, end, _ = segments.body_offsets(content)
+        if end <= length or start == end:
+            return job
+        answer = await self._read_range(location, start, end - start)
+        if not answer.strip(b"\n") and not await self._read(location, Extent.RECORD):
+            return None  # The entry was erased between the two reads.
+        split = text_start - start
+        return replace(job, output=answer[:split], sent_text=answer[split:])
+
+    async def _read_range(self, location: Location, start: int, length: int) -> bytes:
+        """Part of an entry, or nothing if its segment is gone."""
+        path = segments.path_of(location.segment)
+        content = await self.storage.read(path, location.offset + start, length)
+        if content is not None and len(content) < length:
+            raise ValueError(f"{path} is cut short")
+        return content or b""
 
 
 def fields_for_erasing(job: StoredJob) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import orjson
 
 from shared.store import keys, records, segments
-from shared.store.archive import Archive, fields_for_erasing, locate
+from shared.store.archive import Archive, Extent, fields_for_erasing, locate
 from shared.store.connection import SWEEP_SIZE, Argument, Command, Connection
 from shared.store.log import BY_NAME
 from shared.store.records import MICROSECONDS
@@ -103,7 +103,7 @@ class Archiver:
                 hashes.values(), replies[0::4], replies[1::4], replies[2::4], strict=True
             )
         ]
-        whole = await self._archive.complete(list(hashes), jobs, replies[3::4])
+        whole = await self._archive.complete(list(hashes), jobs, replies[3::4], Extent.WHOLE)
         found = {job.id: job for job in whole}
         # A job whose earlier entry is lost moves without bodies, so that it does not stay due.
         return [replace(found.get(job.id, job), record=job.record) for job in jobs]

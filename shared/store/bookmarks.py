@@ -1,7 +1,7 @@
 """How far a job's events have been handed out, for readers that keep no place of their own."""
 
 from shared.store import keys
-from shared.store.archive import Archive
+from shared.store.archive import Archive, Extent
 from shared.store.connection import Connection
 
 
@@ -14,7 +14,7 @@ class Bookmarks:
         """Empty at first."""
         read = ("HMGET", keys.JOB(job_id), "id", "bookmark")
         ((is_in_redis, bookmark),) = await self._connection.run_all([read])
-        if not is_in_redis and (archived := await self._archive.find(job_id, whole=False)):
+        if not is_in_redis and (archived := await self._archive.find(job_id, Extent.RECORD)):
             bookmark = archived.record.get(b"bookmark")
         return bookmark or b""
 

@@ -11,7 +11,7 @@ from shared.errors import UnavailableError
 from shared.events import Done, EncodedEvent, Reset
 from shared.jobs import Job, Status
 from shared.store import keys
-from shared.store.archive import Archive
+from shared.store.archive import Archive, Extent
 from shared.store.channels import NUDGE, Channels
 from shared.store.jobs import Jobs
 from shared.store.log import EXCERPT_LENGTH, Excerpt, Fork, Log, forks_of
@@ -138,7 +138,7 @@ class Events:
         """Events that follow `after`, from Redis or from the archive."""
         excerpt = await self._log.read(job_id, after)
         is_log_gone = excerpt.erased or excerpt.length < (excerpt.done_seq or 0) - 1
-        if not is_log_gone or not (job := await self._archive.find(job_id)):
+        if not is_log_gone or not (job := await self._archive.find(job_id, Extent.WHOLE)):
             return excerpt
         logged = job.events.splitlines()
         events = [EncodedEvent(seq, each) for seq, each in enumerate(logged[after:], after + 1)]

@@ -10,7 +10,7 @@ from shared.jobs import Job, Status
 from shared.lists import Page, new_id
 from shared.owners import Owner, past_limit
 from shared.store import idempotency, keys, records
-from shared.store.archive import Archive, fields_for_erasing, locate
+from shared.store.archive import Archive, Extent, fields_for_erasing, locate
 from shared.store.connection import SWEEP_SIZE, Command, Connection
 from shared.store.memory import add_when_there_is_room
 from shared.store.new_jobs import SINGLE_JOBS, NewJob
@@ -53,7 +53,7 @@ class Jobs:
 
     async def _submitted_before(self, first_id: str, job: NewJob) -> Job:
         """The archived job that has the same idempotency key, if it also has the same body."""
-        if not (first := await self._archive.find(first_id)):
+        if not (first := await self._archive.find(first_id, Extent.ANSWER)):
             raise no_such_job(first_id)
         if first.record[b"fingerprint"].decode() != job.as_fields()["fingerprint"]:
             raise idempotency.conflict(first_id)
@@ -75,7 +75,7 @@ class Jobs:
     async def by_token(self, job_id: str, token: str) -> Job | None:
         """The job without its answer, if this is its `events_token`."""
         (record,) = await self._connection.run_all([("HGETALL", keys.JOB(job_id))])
-        if not record and (archived := await self._archive.find(job_id, whole=False)):
+        if not record and (archived := await self._archive.find(job_id, Extent.RECORD)):
             record = archived.record
         own = record.get(b"events_token")
         return (
@@ -118,7 +118,7 @@ class Jobs:
     async def erase(self, job_id: str) -> None:
         if await self._connection.run("erase", job_id):
             return
-        archived = await self._archive.find(job_id, whole=False)
+        archived = await self._archive.find(job_id, Extent.RECORD)
         pairs = records.as_pairs(fields_for_erasing(archived)) if archived else []
         if not await self._connection.run("erase", job_id, *pairs):
             raise no_such_job(job_id)
@@ -152,7 +152,7 @@ class Jobs:
             [("HGETALL", keys.JOB(job_id)), ("GET", keys.REQUEST(job_id)), locate(job_id)]
         )
         if location:
-            return await self._archive.find(job_id)
+            return await self._archive.find(job_id, Extent.WHOLE)
         return StoredJob(record, packed or b"") if record else None
 
     async def _get_many(self, ids: Sequence[str]) -> list[Job]:
@@ -168,7 +168,8 @@ class Jobs:
             StoredJob(records.as_record(pairs), output=output or b"", sent_text=text or b"")
             for pairs, (output, text) in zip(replies[0::3], replies[1::3], strict=True)
         ]
-        jobs = map(_as_job, await self._archive.complete(ids, in_redis, replies[2::3]))
+        stored = await self._archive.complete(ids, in_redis, replies[2::3], Extent.ANSWER)
+        jobs = map(_as_job, stored)
         # One that has no output to show for its success was erased between the two reads.
         return [job for job in jobs if job.output is not None or job.status is not Status.SUCCEEDED]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shared.jobs import Job, Status
 from shared.lists import Page
 from shared.store import keys, records
-from shared.store.archive import Archive, locate
+from shared.store.archive import Archive, Extent, locate
 from shared.store.connection import Command, Connection
 from shared.store.pages import job_indexes, read_page
 from shared.store.segments import StoredJob
@@ -54,5 +54,5 @@ class Previews:
                 job.output[:ANSWER_BYTES],
                 job.sent_text[:ANSWER_BYTES],
             )
-            for job in await self._archive.complete(ids, in_redis, replies[4::5], whole=False)
+            for job in await self._archive.complete(ids, in_redis, replies[4::5], Extent.RECORD)
         ]

@@ -81,6 +81,12 @@ def decode_entry(content: bytes, location: Location) -> StoredJob | None:
     return StoredJob(record, request, output, sent_text, events, header["erase_at"], location)
 
 
+def body_offsets(content: bytes) -> list[int]:
+    """Where each body of the entry begins, and where the last one ends."""
+    header_end = content.index(b"\n")
+    return list(accumulate(orjson.loads(content[:header_end])["lengths"], initial=header_end + 1))
+
+
 def list_entries(segment: str, content: bytes) -> Iterator[tuple[Location, StoredJob]]:
     """The entries that are not blank, without their bodies."""
     offset = 0

@@ -7,9 +7,13 @@ import pytest
 
 from bench.simulator.server import MODEL
 from shared.store import keys
+from shared.store.archive import FIRST_READ, locate
+from shared.store.segments import Location, path_of
 from tests.driving import ENDLESS, Api, chat, types, until, up_to
+from tests.memory import peak_memory
 from tests.receiving import LOOPBACK, Receiver
 
+REQUEST_BYTES = 5 << 20
 SECRET = "A confidential question"
 # What stays in Redis when every job is gone.
 _NOT_OF_JOBS = (
@@ -51,7 +55,7 @@ async def keys_of_jobs(store):
 
 async def until_nothing_is_left(stack, store, worker):
     await worker.stop()
-    of_the_fleet = ("stoker:model", "stoker:totals", "stoker:health")
+    of_the_fleet = ("stoker:model", "stoker:totals", "stoker:health", "stoker:context-lengths")
 
     async def is_empty():
         return all(name.startswith(of_the_fleet) for name in await keys_of_jobs(store))
@@ -144,6 +148,37 @@ async def test_jobs_that_storage_has_lost_leave_nothing_in_redis(stack, store, w
     await store.connection.redis.zadd(keys.SEGMENTS(), {segment: 0})
     await until_nothing_is_left(stack, store, worker)
     await until(lambda: "Storage has lost 1 ended jobs" in api.child.log.read_text())
+
+
+async def test_a_list_does_not_load_the_requests_of_archived_jobs(stack, store, api):
+    large = {"model": MODEL, "prompt": "word " * (REQUEST_BYTES // 5)}
+    jobs = [await api.cancel(await api.submit(large)) for _ in range(20)]
+    await until_archived(store, *jobs)
+    fresh = await Api.start(stack)
+    before = peak_memory(fresh.child)
+    assert (await fresh.get("/v1/jobs")).json()["data"] == jobs[::-1]
+    assert peak_memory(fresh.child) - before < 4 * REQUEST_BYTES
+
+
+async def test_the_text_of_a_cut_stream_is_read_from_behind_a_long_request(store, worker, api):
+    job = await api.submit(chat(stream=True, max_tokens=ENDLESS, user="x" * 2 * FIRST_READ))
+    async with api.following(job) as events:
+        await up_to(events, "delta")
+    job = await api.cancel(job)
+    await until_archived(store, job)
+    assert job["text"]
+    assert await api.job(job) == job
+
+
+async def test_a_damaged_entry_costs_only_its_own_job(stack, store, worker, api):
+    damaged, sound = await api.run(chat()), await api.run(chat())
+    await until_archived(store, damaged, sound)
+    location = Location.parse(await store.connection.redis.execute_command(*locate(damaged["id"])))
+    with (stack.folder / "storage" / path_of(location.segment)).open("r+b") as segment:
+        segment.seek(location.offset)
+        segment.write(b"damage")
+    assert (await api.get("/v1/jobs")).json()["data"] == [sound]
+    assert f"{damaged['id']} cannot be read" in api.child.log.read_text()
 
 
 async def test_jobs_stay_in_redis_while_storage_fails(stack, store, worker, api):

@@ -153,7 +153,7 @@ def _cause_of(outcome: Outcome) -> str:
         case Failed(error) if error.code == "invalid_request":
             return f"The engine answered {error.status}."
         case Failed():
-            return "The engine's answer has no end."
+            return "The engine's answer to the test request is far too large."
         case HandedBack(status=int(status)):
             return f"The engine answered {status}."
     return "The engine takes no connection."

@@ -30,7 +30,7 @@ TOO_LARGE = Failed(
         413,
         "answer_too_large",
         f"The answer is larger than {MAX_ANSWER >> 20} MB. Ask for fewer choices, inputs, tokens "
-        "or logprobs in one request.",
+        "or logprobs in one request. A streamed answer counts about 100 bytes for each token.",
     )
 )
 
@@ -51,7 +51,7 @@ class ReplyReader:
             return faults.refusal(request.endpoint, status, b"".join(parts))
         if size > MAX_ANSWER:
             return TOO_LARGE
-        return await self._in_turn(size, lambda: _parse_whole(request, b"".join(parts)))
+        return await self._parse_one_at_a_time(size, lambda: _parse_whole(request, b"".join(parts)))
 
     async def stream(
         self, request: Request, reads: AsyncIterator[bytes], on_choices: OnChoices
@@ -70,9 +70,9 @@ class ReplyReader:
                 return TOO_LARGE
         if not is_complete:
             return faults.fault("The engine's stream ended early.")
-        return await self._in_turn(stream.size, stream.outcome)
+        return await self._parse_one_at_a_time(stream.size, stream.outcome)
 
-    async def _in_turn(self, size: int, parse: Callable[[], Outcome]) -> Outcome:
+    async def _parse_one_at_a_time(self, size: int, parse: Callable[[], Outcome]) -> Outcome:
         if size <= LARGE_ANSWER:
             return parse()
         async with self._parsing_large:

@@ -10,9 +10,9 @@ local function has_any(counts)
 end
 
 if has_any(as_table(call('HGETALL', keys.QUEUED_COUNTS()))) then
-  return memory_in_use() < MEMORY_FOR_CLAIMS and 'queued' or 'redis_full'
+  return memory_in_use() < CLAIM_THRESHOLD and 'queued' or 'redis_full'
 end
 if has_any(stored_lines()) then
-  return memory_in_use() < MEMORY_FOR_NEW_WORK and 'in_storage' or 'redis_full'
+  return memory_in_use() < NEW_WORK_THRESHOLD and 'in_storage' or 'redis_full'
 end
 return 'none'

@@ -7,4 +7,4 @@ call('PUBLISH', keys.JOB_CHANNEL(''), '')
 call('EXISTS', keys.REQUEST(''))
 local info = read_info('server') .. read_info('cluster') .. read_info('memory') .. read_info('persistence')
 local in_use = memory_in_use()
-return {info, in_use < MEMORY_FOR_NEW_WORK and 1 or 0, in_use < MEMORY_FOR_CLAIMS and 1 or 0, era()}
+return {info, in_use < NEW_WORK_THRESHOLD and 1 or 0, in_use < CLAIM_THRESHOLD and 1 or 0, era()}

@@ -87,9 +87,9 @@ local function claim(job)
 end
 
 local in_use = memory_in_use()
-if in_use >= MEMORY_FOR_CLAIMS then return {} end
+if in_use >= CLAIM_THRESHOLD then return {} end
 -- While answers come faster than they move to storage, only interactive jobs start.
-if in_use >= MEMORY_FOR_ANY_KEY and call('EXISTS', keys.ARCHIVE_BACKLOG()) == 1 then other_room = 0 end
+if in_use >= FAIR_SHARE_THRESHOLD and call('EXISTS', keys.ARCHIVE_BACKLOG()) == 1 then other_room = 0 end
 run_even_when_full()
 for _, model in ipairs(models) do end_backoffs(model) end
 

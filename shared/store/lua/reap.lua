@@ -34,5 +34,5 @@ for _, id in ipairs(call('ZREVRANGE', keys.ATTENDED(api), 0, ARGV[2] - 1)) do
   stop_attending(api, id)
   with_job(id, abandon)
 end
-stop_attending(api, '')
+end_lease_if_unused(api)
 return {'api', api, call('EXISTS', keys.ATTENDED(api))}

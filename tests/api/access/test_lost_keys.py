@@ -2,7 +2,7 @@
 
 import pytest
 
-from api.access import key_marker
+from api.files import key_marker
 from tests.driving import Api, until
 
 

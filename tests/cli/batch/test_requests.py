@@ -74,7 +74,8 @@ def test_an_image_is_read_from_beside_the_file_and_a_url_is_passed_on(tmp_path):
 
 @pytest.mark.parametrize("cell", [float("nan"), None, "", " \n", [], {}])
 def test_a_row_with_nothing_to_ask_fails_as_empty(cell):
-    for flags in ({}, {"template": "Sum up: {prompt} {note}"}):
+    in_system = {"template": "Go on.", "system": "Rate: {prompt}"}
+    for flags in ({}, {"template": "Sum up: {prompt} {note}"}, in_system):
         with pytest.raises(RowError, match="prompt is empty"):
             line({"id": 1, "prompt": cell, "note": None}, **flags)
 
@@ -119,7 +120,7 @@ def test_with_an_image_the_template_needs_no_column():
         ({"param": ("temprature=0",)}, "`temperature`"),
         ({"param": ("top-p=1",)}, "`top_p`"),
         ({"param": ("chat_template_kwargs.enable_thinking=false",)}, "whole object"),
-        ({"param": ("seed=1", "seed=2")}, "--param seed"),
+        ({"param": ("seed=1", 'extra_body={"seed": 2}')}, "--param seed"),
         ({"param": ("max_tokens=1",), "max_tokens": 2}, "--param max_tokens"),
         ({"param": ('model="a"',), "model": "b"}, "--param model"),
         ({"param": ("extra_body=1",)}, "`extra_body`"),
@@ -147,6 +148,8 @@ def test_nested_options_are_applied_and_win_over_the_flags(group):
         {"body": {"messages": HI, group: options}},
     ):
         assert line(row, max_tokens=9)["body"] == {"messages": HI, **options}
+    row = {"word": "Hi", group: options}
+    assert line(row, template="{word}", max_tokens=9)["body"] == {"messages": HI, **options}
     param = f"{group}={json.dumps(options)}"
     assert line({"prompt": "Hi", group: ""}, param=(param,))["body"] == {"messages": HI, **options}
 

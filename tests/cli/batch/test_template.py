@@ -40,7 +40,7 @@ def test_a_name_that_can_mean_only_one_cell_is_filled(text, expected):
         *((each, "review") for each in ("{row.review}", "{row['review']}", "{review.upper()}")),
         *((each, "Customer Name") for each in ("{customer_name}", "{customerName}", "{name}")),
         *(("{id:03d}", "id"), ("{di}", "id"), ("{ordr.note}", "order"), ("{order[note]}", "order")),
-        ("{n}", "N"),
+        *(("{n}", "N"), (r"\nText{reveiw}", "review")),
     ],
 )
 def test_a_name_that_is_nearly_a_column_stops_the_run(written, meant):

@@ -19,6 +19,6 @@ for i = 3, #ARGV do
     end
   end
 end
--- The reply covers every deletion so far. A later one brings this time forward.
+-- A job that is deleted after this call lowers this time, so the segment is cleaned again.
 call('ZADD', keys.SEGMENTS(), now + 2 * lease, segment)
 return {now, now + 2 * lease, remaining}

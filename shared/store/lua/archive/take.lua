@@ -14,7 +14,7 @@ local segment, most_jobs, most_bytes = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV
 if call('EXISTS', keys.ENDED()) == 0 or call('EXISTS', keys.ARCHIVE_LOCK('write')) == 1 then return nil end
 
 local in_use, limit = memory_in_use()
-local is_early = in_use >= MEMORY_FOR_ENDED_JOBS
+local is_early = in_use >= EARLY_ARCHIVE_THRESHOLD
 local candidates = call('ZRANGEBYSCORE', keys.ENDED(), '-inf', is_early and '+inf' or now,
   'WITHSCORES', 'LIMIT', 0, most_jobs)
 if #candidates == 0 then return nil end
@@ -36,7 +36,7 @@ end
 
 local is_full = #ids == most_jobs or bytes >= most_bytes
 local has_waited = now - candidates[2] >= GATHERING_TIME
-local frees_memory = in_use >= MEMORY_FOR_ANY_KEY or (is_early and bytes >= SMALL_SHARE * limit)
+local frees_memory = in_use >= FAIR_SHARE_THRESHOLD or (is_early and bytes >= SMALL_SHARE * limit)
 if not (is_full or has_waited or frees_memory) then return nil end
 
 local jobs = {}

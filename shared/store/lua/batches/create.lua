@@ -28,7 +28,7 @@ end
 if call('HEXISTS', keys.FILE(fields.input_file_id), 'expires_at') == 0 then return {'no_file'} end
 if is_past(max_batches, call('ZCARD', active) + 1) then return {'past', 'max_batches'} end
 if is_past(max_stored, would_store(fields.owner, 0)) then return {'past', 'max_stored'} end
-if memory_in_use() >= MEMORY_FOR_NEW_WORK then return {'full'} end
+if memory_in_use() >= NEW_WORK_THRESHOLD then return {'full'} end
 
 if idempotency then call('SET', idempotency, id) end
 fields.id, fields.status, fields.created_at, fields.expires_at = id, 'validating', now, now + time_allowed

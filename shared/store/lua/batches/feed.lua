@@ -23,7 +23,7 @@ for i = FIRST, #ARGV, FIELDS do
 end
 -- The visit began with room for new work. These requests may have used it up, which is no reason
 -- to refuse them, or a long line would never get in.
-if #requests > 0 and (batch.stop or memory_in_use() >= MEMORY_FOR_CLAIMS
+if #requests > 0 and (batch.stop or memory_in_use() >= CLAIM_THRESHOLD
     or call('EXISTS', unpack(requests)) < #requests) then
   call('UNLINK', unpack(requests))
   return 0

@@ -5,7 +5,7 @@
 
 local id, owner = ARGV[1], ARGV[2]
 
-if memory_in_use() >= MEMORY_FOR_NEW_WORK then return 0 end
+if memory_in_use() >= NEW_WORK_THRESHOLD then return 0 end
 stamp_format()
 call('HSET', keys.FILE(id), 'id', id, 'owner', owner, 'draft', 1)
 call('ZADD', keys.PURGES(), now + DRAFT_LIFE, id)

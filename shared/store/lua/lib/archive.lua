@@ -28,8 +28,8 @@ local function archived_by_idempotency_key(owner, idempotency_key)
   return id and location_of(id) and id
 end
 
--- `keep` is the time until the job is erased. A job that will be erased about when it would move is
--- put off until later, so that it moves only if Redis is short of memory.
+-- `keep` is the time until the job is erased. A job that is about to be erased is not archived,
+-- unless Redis is short of memory.
 local function schedule_archiving(job, keep)
   local delay = tonumber(job.keep_events)
   if tonumber(keep) <= delay + GATHERING_TIME then

@@ -8,9 +8,13 @@ local function attend(job)
   call('ZADD', keys.API_LEASES(), now + API_LEASE, job.api)
 end
 
+local function end_lease_if_unused(api)
+  if call('EXISTS', keys.ATTENDED(api)) == 0 then call('ZREM', keys.API_LEASES(), api) end
+end
+
 local function stop_attending(api, id)
   call('ZREM', keys.ATTENDED(api), id)
-  if call('EXISTS', keys.ATTENDED(api)) == 0 then call('ZREM', keys.API_LEASES(), api) end
+  end_lease_if_unused(api)
 end
 
 -- For an attended job that has ended. It is erased after `keep`.

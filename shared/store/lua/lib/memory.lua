@@ -1,14 +1,14 @@
 -- How Redis's memory is shared out. Each limit is a share of `maxmemory`.
 
 -- From here on ended jobs move to storage early.
-local MEMORY_FOR_ENDED_JOBS = 0.5
+local EARLY_ARCHIVE_THRESHOLD = 0.5
 -- From here on new work is taken only from keys that hold less than SMALL_SHARE.
-local MEMORY_FOR_ANY_KEY = 0.75
+local FAIR_SHARE_THRESHOLD = 0.75
 local SMALL_SHARE = 0.01
 -- The rest of Redis's memory is for the answers of the jobs that are already in.
-local MEMORY_FOR_NEW_WORK = 0.8
+local NEW_WORK_THRESHOLD = 0.8
 -- From here on jobs stay queued, which loses nothing, as there may be no room for their answers.
-local MEMORY_FOR_CLAIMS = 0.95
+local CLAIM_THRESHOLD = 0.95
 
 -- About what Redis spends on a job's hash and its places in the lists, and on an archived job.
 local RECORD_BYTES = 1024
@@ -42,7 +42,7 @@ end
 -- Why Redis has no room for new work of this size: 'full', 'past_share', or nil if it has room.
 local function lack_of_room(owner, bytes)
   local in_use, limit = memory_in_use()
-  if in_use >= MEMORY_FOR_NEW_WORK then return 'full' end
-  if in_use < MEMORY_FOR_ANY_KEY or owner == keys.ANONYMOUS then return nil end
+  if in_use >= NEW_WORK_THRESHOLD then return 'full' end
+  if in_use < FAIR_SHARE_THRESHOLD or owner == keys.ANONYMOUS then return nil end
   return bytes_in_redis(owner) + bytes >= SMALL_SHARE * limit and 'past_share' or nil
 end

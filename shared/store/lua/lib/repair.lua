@@ -75,7 +75,7 @@ local function drop_line(id, queued_for)
   end_line(job, false, job_error(500, 'job_lost', 'Its record is gone from Redis, or is damaged. Run it again.'))
 end
 
--- What the job was charged is not known, so its owner gets back the least that it can have been.
+-- What the job was charged is not known, so its owner is refunded the smallest possible charge.
 local function remove_from_lists(id)
   local owners = call('HKEYS', keys.API_KEYS())
   owners[#owners + 1] = keys.ANONYMOUS
