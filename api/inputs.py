@@ -89,8 +89,8 @@ def check_size(size: Size) -> None:
     if size.sequences > MAX_SEQUENCES:
         message = (
             f"A job holds at most {MAX_SEQUENCES} sequences (prompts times `n`), and this one has "
-            f"{size.sequences}. Send each prompt as a line to /v1/batches, or the whole list to "
-            "the OpenAI routes, which split it."
+            f"{size.sequences}. Lower `n`. For many prompts, send each as a line to /v1/batches, "
+            "or the whole list to the OpenAI routes, which split it."
         )
         raise invalid(message, "input")
 

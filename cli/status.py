@@ -85,7 +85,7 @@ def _tables(fleet: FleetStatus) -> RenderableType:
         ["Worker", "What limits it"], ([worker.id, worker.diagnosis] for worker in fleet.workers)
     )
     batches = table(
-        ["Batch", "Status", "Succeeded", "Failed", "Lines", "Model"],
+        ["Batch", "Status", "Succeeded", "Failed", "Lines", "Model", "Needs a worker for"],
         (
             [
                 batch.id,
@@ -94,6 +94,7 @@ def _tables(fleet: FleetStatus) -> RenderableType:
                 f"{batch.request_counts.failed:,}",
                 f"{batch.request_counts.total:,}",
                 batch.model or "-",
+                ", ".join(batch.waiting_for) or "-",
             ]
             for batch in fleet.batches
         ),

@@ -9,7 +9,7 @@ from api import inputs
 from api.access import reach
 from api.batches.groups import Group, groups_to_read, unfinished_models
 from api.batches.lines import BadLine, Line, read_line
-from api.batches.validate import model_name
+from api.batches.validate import MAX_MODELS, model_name
 from api.desk import Desk
 from api.files.shelf import LostError
 from shared.batches import BatchStatus
@@ -145,7 +145,7 @@ class _Reader:
             return self._unknown[name]
         model = self._batch.models.get(name)
         try:
-            model = model or await self._desk.models.resolve(name)
+            model = model or await self._resolve_late(name)
             work = line.as_work(model)
             reach.check(line.body, self._batch.owner, self._desk.settings)
             return work
@@ -156,3 +156,14 @@ class _Reader:
             if not model:
                 self._unknown[name] = error
             return error
+
+    async def _resolve_late(self, name: str) -> str:
+        """Resolve a name that validation did not know, or did not count.
+
+        No group holds such a line, so without a worker it would block the lines behind it.
+        """
+        model = await self._desk.models.resolve(name)
+        if len(self._batch.models) < MAX_MODELS and not await self._desk.models.is_served(model):
+            message = f"The model `{model}` was unknown when the batch began, and has no worker."
+            raise StokerError(404, "model_not_found", message, "input.model")
+        return model

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from cli.terminal import note
 from shared.jobs import Json, tokens_of
+from shared.logs import printable
 
 BAR_INTERVAL = 0.2
 LINE_INTERVAL = 5.0
@@ -21,12 +22,13 @@ RECENT = 60.0
 class Meter:
     def __init__(self, total: int, done_before: int) -> None:
         """The first `done_before` results only catch up, and say nothing of the speed."""
+        self.waiting_for: list[str] = []  # the models that have rows left, and no worker
         self._total = total
         self._done_before = done_before = min(done_before, total)
         self._done = self._failed = self._tokens = 0
         self._shown_at = time.monotonic()
         self._marks = deque([(self._shown_at, done_before, 0)])
-        columns = BarColumn(bar_width=20), TextColumn("{task.description}")
+        columns = BarColumn(bar_width=20), TextColumn("{task.description}", markup=False)
         self._bar = Progress(*columns, console=Console(stderr=True), transient=True)
         self._on_terminal = self._bar.console.is_terminal
         self._task = self._bar.add_task(self._words(), total=total, completed=done_before)
@@ -46,6 +48,7 @@ class Meter:
 
     def add(self, result: Json) -> None:
         self._done += 1
+        self.waiting_for = []
         if result["error"]:
             self._failed += 1
         elif self._done > self._done_before:
@@ -72,6 +75,9 @@ class Meter:
         words = [f"{done:,} of {self._total:,} rows"]
         if self._failed:
             words.append(f"{self._failed:,} failed")
+        if self.waiting_for:
+            models = printable(", ".join(self.waiting_for))
+            return ", ".join([*words, f"waiting for a worker for {models}"])
         if done > done_then:
             words.append(f"{(self._tokens - tokens_then) / seconds:,.0f} tokens/s")
         if done_then < done < self._total:

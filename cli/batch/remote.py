@@ -3,7 +3,7 @@
 import gzip
 import hashlib
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain, zip_longest
 from typing import IO
 
@@ -84,7 +84,10 @@ def _fetch(client: Client, batch: Batch, rows: int, results: Spool) -> None:
     with Meter(rows, counts.completed + counts.failed) as meter:
         # A fail-over of Redis can give a `seq` that was read to another row, so read once more.
         for line in chain(client.results(batch.id), client.results(batch.id)):
-            if line and (result := orjson.loads(line))["line"] not in results:
+            if not line:  # A keep-alive, after ten seconds without a result.
+                with suppress(NoApiError, RefusedError):  # `results` deals with a lost API.
+                    meter.waiting_for = client.batch(batch.id).waiting_for
+            elif (result := orjson.loads(line))["line"] not in results:
                 meter.add(result)
                 results.put(result["line"], line)
                 fetched += 1

@@ -24,12 +24,14 @@ def given_request(fields: Json, default: Endpoint | None) -> tuple[object, Json]
     body = _decoded(fields.get("body"))
     if isinstance(body, dict) and (endpoint or inputs.inferred_endpoint(body)):
         url = None if is_empty(fields.get("url")) else fields["url"]
+        _refuse_empty_message(body.get("messages"))
         return endpoint or url or default, _flat(body)
     if not isinstance(messages := _decoded(fields.get("messages")), list):
         _refuse_broken_json(fields, "messages")
         return None
     if (endpoint := endpoint or default or Endpoint.CHAT) is Endpoint.COMPLETIONS:
         raise RowError(f"It has `messages`, which {endpoint} does not take.")
+    _refuse_empty_message(messages)
     rest = {
         name: value
         for name, value in fields.items()
@@ -53,6 +55,12 @@ def refuse_broken_request(fields: Json) -> None:
             "Its `body` is not a request with `messages`, `prompt` or `input`. "
             "To send it as the prompt, add --template '{body}'."
         )
+
+
+def _refuse_empty_message(messages: object) -> None:
+    match messages:
+        case [*_, {"role": "user", "content": content}] if is_empty(content):
+            raise RowError("Its prompt is empty: there is nothing in its last message.")
 
 
 def _option_groups(fields: Json) -> Json:

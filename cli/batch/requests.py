@@ -192,6 +192,11 @@ def _prompt(fields: Json, column: str) -> str:
     text = as_text(cell)
     if _is_messages(cell):
         raise RowError("Its prompt holds chat messages. Name that field `messages`.")
+    if isinstance(cell, list):
+        raise RowError(
+            "Its prompt is a list. Give each prompt a row, or send the list as JSON with "
+            f"--template '{{{column}}}'."
+        )
     if inputs.is_image(text):
         raise RowError("Its prompt is a base64 image. Attach one with --image COLUMN.")
     return text

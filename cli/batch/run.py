@@ -34,7 +34,7 @@ from shared.settings import BatchSettings
 REQUESTS_SHOWN = 3
 ROWS_TRIED = 1_000
 
-_NO_HEADER = "They are read from the first row. If the file has no header, add one."
+_NO_HEADER = "The first row is read as the header. If the file has no header, add one."
 _NAME = re.compile(r"\w[\w .-]*")
 _NO_RESULT = {"error": {"message": "The batch ended without a result for this row."}}
 
@@ -132,7 +132,7 @@ class _Run:
             requests = Requests(settings, self._schema, columns, self._source.parent)
         except MissingColumnError as error:
             if is_table(self._source):
-                raise FatalError(f"{error} {_NO_HEADER}") from None
+                raise FatalError(f"{_NO_HEADER} {error}") from None
             raise
         for each in requests.notes():
             note(each)

@@ -24,7 +24,8 @@ def encoding_of(path: Path) -> str:
 def wrong_encoding(line: int, encoding: str | None = None) -> FatalError:
     return FatalError(
         f"Line {line} is not {encoding or 'UTF-8'} text, so nothing was sent. Save the file as "
-        "UTF-8, or name its encoding, as in --encoding cp1252."
+        "UTF-8, or name its encoding, as in --encoding cp1252 (Western Europe) or cp1250 (Central "
+        "Europe), and check its letters with --dry-run."
     )
 
 

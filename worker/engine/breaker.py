@@ -154,6 +154,8 @@ def _cause_of(outcome: Outcome) -> str:
             return f"The engine answered {error.status}."
         case Failed():
             return "The engine's answer to the test request is far too large."
+        case HandedBack(status=401):
+            return "The engine answered 401, so check --engine-key."
         case HandedBack(status=int(status)):
             return f"The engine answered {status}."
     return "The engine takes no connection."

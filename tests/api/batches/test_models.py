@@ -1,5 +1,7 @@
 """A batch whose lines are for several models, of which some have no worker."""
 
+from collections import Counter
+
 import pytest
 
 from api.batches.feed import LEAST_LINES
@@ -63,3 +65,16 @@ async def test_a_cancel_gives_each_line_that_was_passed_over_a_result(api, worke
 
 async def test_a_batch_of_one_model_says_that_it_has_no_worker(api):
     await until_waiting_for(api, await batching.start(api, [chat()]), MODEL)
+
+
+async def test_lines_of_a_model_that_validation_did_not_know_block_no_others(stack, redis, engine):
+    """As while `--model` is being added to one API after another."""
+    first = await Api.start(stack, model=[MODEL])
+    known = [chat(f"Line {n}", model=MODEL, max_tokens=1) for n in range(EACH)]
+    batch = await batching.start(first, [*known, *[chat(model=OTHER)] * EACH, known[0]])
+    await until_waiting_for(first, batch, MODEL)
+    await first.child.stop()
+    second = await Api.start(stack, model=[MODEL, OTHER])
+    await stack.worker(engine.url)
+    codes = Counter(batching.codes(await batching.results(second, batch)).values())
+    assert codes == {None: EACH + 1, "model_not_found": EACH}

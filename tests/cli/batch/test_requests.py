@@ -78,6 +78,10 @@ def test_a_row_with_nothing_to_ask_fails_as_empty(cell):
     for flags in ({}, {"template": "Sum up: {prompt} {note}"}, in_system):
         with pytest.raises(RowError, match="prompt is empty"):
             line({"id": 1, "prompt": cell, "note": None}, **flags)
+    chat = {"messages": [*HI, {"role": "user", "content": cell}]}
+    for row in (chat, {"body": chat}):
+        with pytest.raises(RowError, match="prompt is empty"):
+            line(row)
 
 
 def test_nan_is_read_as_null():
@@ -178,6 +182,7 @@ def test_a_url_needs_no_v1(url):
         ({"messages": "Hi"}, "`messages` is not a JSON list"),
         ({"body": repr({"messages": HI})}, "`body` is not JSON"),
         ({"body": "Dear all"}, "--template"),
+        ({"prompt": ["Name a river.", "Name a hill."]}, "is a list"),
         ({"prompt": repr(HI)}, "holds chat messages"),
         ({"prompt": json.dumps(HI)}, "holds chat messages"),
     ],

@@ -129,6 +129,17 @@ async def test_a_batch_whose_id_was_never_heard_is_found_by_its_key(here):
     assert len(await here.batches()) == 1
 
 
+async def test_it_and_stoker_status_name_the_model_that_has_no_worker(here):
+    here.write("in.txt", "Q")
+    command = await here.started("in.txt", "-o", "out.csv", "--model=absent")
+    await command.stderr.readuntil(b"0 of 1 rows, waiting for a worker for absent")
+    command.kill()
+    await command.communicate()
+    shown = await stoker("status", f"--url={here.api.url}")
+    assert shown.out.split()[-1] == "absent"
+    assert "Needs a worker for" in shown.out
+
+
 async def test_it_carries_on_across_a_restart_of_the_api(here, stack, fleet, engine):
     here.write("in.txt", "\n".join(f"Q{n}" for n in range(3_000)))
     command = await here.started("in.txt", "-o", "out.jsonl", "--max-tokens=2")
