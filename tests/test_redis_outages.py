@@ -156,6 +156,10 @@ async def test_a_redis_that_could_lose_jobs_is_warned_of(stack, engine):
         assert (said.count("noeviction"), said.count("appendonly yes")) == (1, 1)
 
 
+async def test_a_redis_without_a_memory_limit_is_warned_of(api):
+    await until(lambda: "has no `maxmemory`" in api.child.log.read_text())
+
+
 async def test_a_user_with_few_rights_works_and_one_with_too_few_is_told(stack, engine):
     await stack.redis(
         *("--user", "few", "on", ">pw", *RIGHTS.removesuffix("+info").split()),
@@ -183,7 +187,7 @@ async def test_tls_and_a_password_work_and_a_wrong_certificate_or_password_stops
         await run("openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", *subject, *files)
     ).status == 0
     await stack.redis(
-        *("--tls-port", str(port), "--tls-auth-clients", "no"),
+        *("--tls-port", str(port), "--tls-auth-clients", "no", "--maxmemory", "1gb"),
         *("--tls-cert-file", str(certificate), "--tls-key-file", str(key)),
         *("--user", "stoker", "on", ">p@ss/word", "~*", "&*", "+@all"),
     )

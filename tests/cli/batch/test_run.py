@@ -207,7 +207,9 @@ async def test_what_cannot_run_starts_nothing_and_says_why(here, fleet):
         ([*asking, "-o", "out.xlsx"], ".jsonl or .csv"),
         ([*asking, "--url=http://127.0.0.1:1"], "No API answers"),
     ):
-        ran = await here.batch("-o", "out.csv", *words)
+        url = [] if "--url" in words[-1] else [f"--url={here.api.url}"]
+        output = [] if "-o" in words else ["-o", "out.csv"]
+        ran = await stoker("batch", *url, *output, *words, cwd=here.path)
         assert (ran.status, cause in ran.err, ran.err.count("\n")) == (2, True, 1), ran.err
     assert await here.batches() == []
     ran = await here.batch("-o", "out.csv", *asking, "--model=gpt")
