@@ -20,6 +20,7 @@ from api.access.callers import Caller
 from api.access.egress import Egress
 from api.access.keyring import Keyring
 from api.access.tally import Tally
+from api.coercion import coerced
 from api.files.shelf import Shelf
 from api.files.storage import Storage
 from api.models import Models
@@ -75,7 +76,7 @@ class Desk:
         attended: bool = False,
         runpod_form: str | None = None,
     ) -> Job:
-        body = submission.input
+        body = coerced(submission.input)
         endpoint = submission.endpoint or inputs.endpoint_of(body)
         inputs.check(endpoint, body)
         if not attended:  # A caller that waits hears of it from vLLM.

@@ -4,7 +4,7 @@ import re
 
 from pydantic_core import to_json
 
-from api.coercion import STREAM_OPTIONS, coerced
+from api.coercion import STREAM_OPTIONS
 from shared import continuing
 from shared.errors import JobError, invalid
 from shared.jobs import Endpoint, Json, Request, Size
@@ -51,8 +51,10 @@ def endpoint_of(body: Json) -> Endpoint:
 
 
 def check(endpoint: Endpoint, body: Json) -> None:
-    """Refuse the mistakes that vLLM would run as nonsense, or explain badly."""
-    body = coerced(body)
+    """Refuse the mistakes that vLLM would run as nonsense, or explain badly.
+
+    `body` has been through `coercion.coerced`, as it must for `size_of` and `as_request` too.
+    """
     if not isinstance(body.get("model"), str | None):
         raise invalid("`input.model` must be a string.", "input.model")
     if not isinstance(body.get("stream"), bool | None):
@@ -74,7 +76,6 @@ def check_messages(endpoint: Endpoint, body: Json) -> None:
 
 
 def size_of(endpoint: Endpoint, body: Json) -> Size:
-    body = coerced(body)
     return Size(count_sequences(endpoint, body), round(_tokens(body)))
 
 
@@ -106,8 +107,8 @@ def count_prompts(field: object) -> int:
 
 
 def as_request(endpoint: Endpoint, body: Json, model: str) -> Request:
-    """The body for vLLM: as it came, but for `model`, the streaming options and types."""
-    body = coerced(body) | {"model": model}
+    """The body for vLLM: as it came, but for `model` and the streaming options."""
+    body = body | {"model": model}
     stream = bool(body.get("stream")) and endpoint.has_choices
     can_continue = stream and continuing.is_sound(endpoint, body)
     if stream:

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from api import inputs
 from api.batches.characters import HALF_CHARACTER, has_surrogates, model_input, without_surrogates
+from api.coercion import coerced
 from api.json_limits import check_json_size
 from shared.errors import StokerError, invalid
 from shared.jobs import Endpoint, Json
@@ -35,7 +36,7 @@ class Line:
     body: Json
 
     def as_work(self, model: str) -> Work:
-        body = {field: value for field, value in self.body.items() if field not in _STREAMING}
+        body = coerced({name: each for name, each in self.body.items() if name not in _STREAMING})
         inputs.check(self.endpoint, body)
         inputs.check_messages(self.endpoint, body)
         size = inputs.size_of(self.endpoint, body)

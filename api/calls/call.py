@@ -15,7 +15,7 @@ from shared.errors import JobError, StokerError, UnavailableError, invalid
 from shared.jobs import Endpoint, Job, Json, Priority, Status, Submission
 
 # The API keeps a few hundred bytes for each sequence of a call until it has replied.
-MAX_SEQUENCES = 250_000
+MAX_CALL_SEQUENCES = 250_000
 # The most jobs of one call that are in the queue at once: enough to fill sixteen usual GPUs.
 MOST_OPEN = 4_096
 # They are fewer where each job repeats something large, such as a schema.
@@ -46,9 +46,9 @@ class Call:
         self._caller = caller
         self._endpoint = endpoint
         self._portions = Portions(endpoint, body)
-        if self._portions.is_split and self._portions.sequences > MAX_SEQUENCES:
+        if self._portions.is_split and self._portions.sequences > MAX_CALL_SEQUENCES:
             raise invalid(
-                f"A call holds at most {MAX_SEQUENCES:,} sequences (prompts times `n`). "
+                f"A call holds at most {MAX_CALL_SEQUENCES:,} sequences (prompts times `n`). "
                 "Send shorter lists, or each prompt as a line to /v1/batches."
             )
         self.is_split = self._portions.is_split

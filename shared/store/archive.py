@@ -105,7 +105,7 @@ class Archive:
         if not job or extent is not Extent.ANSWER:
             return job
         # The request, which may have 32 MB, lies between the record and the answer.
-        _, start, text_start, end, _ = segments.body_offsets(content)
+        _, start, text_start, end, _ = job.body_offsets
         if end <= length or start == end:
             return job
         answer = await self._read_range(location, start, end - start)

@@ -44,6 +44,7 @@ class StoredJob:
     events: bytes = b""  # one on each line
     erase_at: int | None = None  # in microseconds; None in Redis, or while a webhook is pending
     location: Location | None = None
+    body_offsets: tuple[int, ...] = ()  # in its entry: where each body begins, and the last ends
 
     @property
     def id(self) -> str:
@@ -75,16 +76,11 @@ def decode_entry(content: bytes, location: Location) -> StoredJob | None:
     if header_end <= 0:
         return None
     header = orjson.loads(content[:header_end])
-    bounds = pairwise(accumulate(header["lengths"], initial=header_end + 1))
-    request, output, sent_text, events = (content[start:end] for start, end in bounds)
+    offsets = tuple(accumulate(header["lengths"], initial=header_end + 1))
+    request, output, sent_text, events = (content[start:end] for start, end in pairwise(offsets))
     record = {field.encode(): value.encode() for field, value in header["record"].items()}
-    return StoredJob(record, request, output, sent_text, events, header["erase_at"], location)
-
-
-def body_offsets(content: bytes) -> list[int]:
-    """Where each body of the entry begins, and where the last one ends."""
-    header_end = content.index(b"\n")
-    return list(accumulate(orjson.loads(content[:header_end])["lengths"], initial=header_end + 1))
+    erase_at = header["erase_at"]
+    return StoredJob(record, request, output, sent_text, events, erase_at, location, offsets)
 
 
 def list_entries(segment: str, content: bytes) -> Iterator[tuple[Location, StoredJob]]:

@@ -26,7 +26,7 @@ CHAT = "/v1/chat/completions"
     ],
 )
 def test_sequences_are_counted_as_vllm_counts_them(endpoint, body, sequences):
-    assert size_of(endpoint, body).sequences == sequences
+    assert size_of(endpoint, coerced(body)).sequences == sequences
 
 
 def test_other_fields_and_unreadable_values_stay_as_they_were_sent():

@@ -59,6 +59,7 @@ local function next_queue()
   end
 end
 
+-- Here and in `claim`, `+ 0` raises an error for a field that is damaged, so that the job is repaired.
 local function start(job, may_wait)
   move(job, 'running', {
     worker = worker, claim = token, started_at = now, may_wait = may_wait,
