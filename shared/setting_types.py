@@ -18,6 +18,8 @@ def _redis_url(url: str) -> str:
     if url.partition("://")[0].endswith("+sentinel"):
         SentinelUrl.parse(url)
         return url
+    if "," in url.rpartition("@")[2].partition("?")[0] and not url.startswith("unix:"):
+        raise ValueError("name only one node of a Cluster, or use redis+sentinel:// for Sentinels")
     parts = split_url(url)
     if parts.scheme == "unix" and parts.path:
         return url

@@ -10,13 +10,12 @@ import socket
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from shared.errors import StokerError, StoreError, UnavailableError
 from shared.logs import RateLimitedLog
 from shared.models.fleet import context_length
-from shared.models.job import Capacity, Request
+from shared.models.job import Request
 from shared.models.outcome import Outcome, PermanentError, Requeued, Succeeded
 from shared.store import Store
 from shared.store.claims import Claim
@@ -27,8 +26,8 @@ from worker.admission.controller import AdmissionController
 from worker.admission.lora_turns import LoraTurns
 from worker.arq_adapter import ArqAdapter
 from worker.attempt import Attempt, AttemptDeps
+from worker.claimer import Claimer
 from worker.context_overflow import overflowed
-from worker.partition_claims import PartitionClaims
 from worker.quarantine import Quarantine
 from worker.throughput import ThroughputMeter
 
@@ -60,14 +59,13 @@ class WorkerLoop:
         self.answer_count = 0
         self.is_drained = False  # by an admin. The worker takes no jobs, but stays up.
         self._partitions = partitions
-        self._claims = PartitionClaims(partitions, worker_id)
         self._deps = deps
         self._admission = admission
         self._arq = ArqAdapter(
             grace_seconds, self._fetch_record, self._run_job, self._fail_job, self._forget_job
         )
         self._quarantine = Quarantine()
-        self.lora_turns = LoraTurns()
+        self._claimer = Claimer(worker_id, partitions, deps.monitor, admission, self._quarantine)
         self._wake = asyncio.Event()
         self._is_paused = False  # for a swap of models
         self._claiming = asyncio.Lock()
@@ -90,6 +88,10 @@ class WorkerLoop:
     @property
     def is_quarantining(self) -> bool:
         return not self._quarantine.free_candidate_slots
+
+    @property
+    def lora_turns(self) -> LoraTurns:
+        return self._claimer.lora_turns
 
     async def run(self) -> None:
         """Claim and run jobs until a signal or `stop` ends the worker."""
@@ -125,7 +127,7 @@ class WorkerLoop:
         self._wake.set()
 
     def note_new_job(self, store: Store) -> None:
-        self._claims.note_new_job(store)
+        self._claimer.note_new_job(store)
         self.wake()
 
     def take_output_reports(self, claims: Iterable[Claim]) -> dict[Claim, int]:
@@ -142,7 +144,7 @@ class WorkerLoop:
             del self._quarantine.waiting[job_id]
 
     async def _claim_jobs(self) -> None:
-        """Repeat until cancelled: wait, compute the capacity, claim jobs and start them."""
+        """Repeat until cancelled: wait, claim jobs and start them."""
         while True:
             await wait_at_most(self._max_sleep_seconds, self._wake)
             self._wake.clear()
@@ -151,7 +153,7 @@ class WorkerLoop:
                 may_claim = not (self.is_stopping or self.is_drained or self._is_paused)
                 if may_claim and self._deps.monitor.ready:
                     async with self._claiming:
-                        self._start(self._quarantine.release(await self._claim(self._capacity())))
+                        self._start(self._quarantine.release(await self._claim()))
                 else:
                     self._quarantine.waiting.clear()  # The next heartbeat requeues these jobs.
                 await self._note_health()
@@ -162,20 +164,8 @@ class WorkerLoop:
                 self._claim_errors.error(error)
                 await asyncio.sleep(RETRY_DELAY)
 
-    def _capacity(self) -> Capacity:
-        """What the worker may claim now: what admission allows, narrowed by the quarantine."""
-        capacity = self._admission.capacity(time.monotonic())
-        if self._quarantine.allows_only_interactive:
-            capacity = replace(capacity, background_sequences=0)
-        length = context_length(self._deps.monitor.cards)
-        return replace(
-            capacity, poison_candidates=self._quarantine.free_candidate_slots, context_length=length
-        )
-
-    async def _claim(self, capacity: Capacity) -> list[Claim]:
-        if capacity.newcomer_sequences <= 0:
-            return []
-        reply = await self._claims.claim(await self._models_to_claim(), capacity)
+    async def _claim(self) -> list[Claim]:
+        reply = await self._claimer.claim(lambda: self.held)
         self._max_sleep_seconds = min(reply.retry_after or POLL_SECONDS, POLL_SECONDS)
         claims = reply.claims
         if reply.retry_after == 0:
@@ -187,20 +177,6 @@ class WorkerLoop:
                 earlier.abort()
                 await self._arq.wait_for_exit(claim.job_id)
         return claims
-
-    async def _models_to_claim(self) -> list[str]:
-        """All of the engine's models, except the LoRA adapters that must wait for their turn."""
-        monitor = self._deps.monitor
-        adapters = {card.id for card in monitor.cards if card.parent}
-        if not (metrics := monitor.metrics) or len(adapters) <= metrics.max_loras:
-            self.lora_turns = LoraTurns()
-            return monitor.models
-        waiting = await self._partitions.fleet.waiting(sorted(adapters))
-        running = {(each.model, each.priority) for each in self.held if each.model in adapters}
-        now = time.monotonic()
-        job_seconds = self._admission.job_seconds
-        chosen = self.lora_turns.choose(waiting, running, metrics.max_loras, job_seconds, now)
-        return [model for model in monitor.models if model in chosen or model not in adapters]
 
     def _start(self, claims: list[Claim]) -> None:
         for claim in claims:

@@ -1,4 +1,4 @@
-"""Chooses the partition of a Redis Cluster that each claim goes to.
+"""Chooses the partition of a Redis Cluster for each claim: step 3 in worker/claimer.py.
 
 Within a partition, claim.lua decides. Between partitions the order is the same: the highest
 priority first, and then the partition that has had the fewest tokens for the weight of its waiting
@@ -25,8 +25,6 @@ POLL_SECONDS = 1.0
 TIMEOUT_SECONDS = 2.0
 # How long a partition is skipped after a claim has failed.
 SKIP_SECONDS = 2.0
-
-_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,16 +64,15 @@ class PartitionClaims:
         order = self._in_order(time.monotonic())
         if claims := await self._claim_for_lowest(order, models, capacity):
             return Claimed(claims, 0)
-        has_room = capacity.background_sequences > 0 and capacity.background_prompt_tokens > 0
         for index, (store, queue) in enumerate(order):
             if not (
-                has_room
+                capacity.has_room_for_background
                 or queue.waiting is Priority.INTERACTIVE
                 or queue.ask_at <= time.monotonic()
             ):
                 continue
             elsewhere = (each.waiting or Priority.BULK for _, each in order[index + 1 :])
-            lowest = min(elsewhere, key=_RANKS.__getitem__, default=Priority.BULK)
+            lowest = min(elsewhere, key=lambda each: each.rank, default=Priority.BULK)
             if claims := await self._claim_from(store, models, capacity, lowest):
                 return Claimed(claims, 0)
         now = time.monotonic()
@@ -86,7 +83,7 @@ class PartitionClaims:
         """The partitions that have jobs or may have, in the order in which to try them."""
 
         def rank(queue: _Queue) -> int:
-            return -1 if queue.ask_at <= now else _RANKS[queue.waiting or Priority.BULK]
+            return -1 if queue.ask_at <= now else (queue.waiting or Priority.BULK).rank
 
         queues = [
             (each, self._queues.setdefault(each, _Queue())) for each in self._partitions.available
@@ -102,7 +99,7 @@ class PartitionClaims:
         self, order: Sequence[tuple[Store, _Queue]], models: Sequence[str], capacity: Capacity
     ) -> list[Claim]:
         """Now and then, claim one job from a partition whose jobs are all outranked."""
-        ranks = {store: _RANKS[queue.waiting] for store, queue in order if queue.waiting}
+        ranks = {store: queue.waiting.rank for store, queue in order if queue.waiting}
         if self._claims_since_lowest < LOWEST_FIRST_EVERY or len(set(ranks.values())) < 2:
             return []
         self._claims_since_lowest = 0

@@ -25,8 +25,7 @@ MAX_REQUEUED_PER_FINISHED = 2
 
 # A lower rank goes first. A model that has waited for a whole round of turns is starved.
 _STARVED = -1
-_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
-_INTERACTIVE = _RANKS[Priority.INTERACTIVE]
+_INTERACTIVE = Priority.INTERACTIVE.rank
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +139,7 @@ class Turns:
     def is_turn_over(self, loaded: str, activity: Activity, waiting: str) -> bool:
         cost, turn_seconds = self._cost, self.turn_seconds(loaded)
         own_priorities = (*activity.running, self._queues.get(loaded, Priority.BULK))
-        rank, waiting_rank = min(_RANKS[each] for each in own_priorities), self._rank(waiting)
+        rank, waiting_rank = min(each.rank for each in own_priorities), self._rank(waiting)
         is_urgent = waiting_rank <= _INTERACTIVE
 
         # An interactive job overtakes background work at once, except in a turn after starvation.
@@ -167,4 +166,4 @@ class Turns:
         return waiting_rank < rank or loaded not in self._queues or turn_seconds > cost.long_turn
 
     def _rank(self, waiting: str) -> int:
-        return _STARVED if self.is_starved(waiting) else _RANKS[self._queues[waiting]]
+        return _STARVED if self.is_starved(waiting) else self._queues[waiting].rank

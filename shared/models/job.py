@@ -107,6 +107,10 @@ class Capacity:
     def newcomer_sequences(self) -> int:
         return self.sequences + self.extra_newcomer_sequences
 
+    @property
+    def has_room_for_background(self) -> bool:
+        return self.background_sequences > 0 and self.background_prompt_tokens > 0
+
 
 class DeletedJob(BaseModel):
     id: str

@@ -96,10 +96,10 @@ class Claims(Repository):
         worker: str,
         models: Sequence[str],
         capacity: Capacity,
-        turn: int,
+        earlier_claims: int,
         lowest_priority: Priority | None = None,
     ) -> ClaimReply:
-        """Claim as many jobs as fit. `turn` is the number of jobs that the worker has claimed.
+        """Claim as many jobs as fit. `earlier_claims` counts the jobs that the worker has had.
 
         On a Cluster, `lowest_priority` keeps the capacity for the jobs of another partition.
         """
@@ -109,7 +109,7 @@ class Claims(Repository):
             token=token,
             lease=microseconds(LEASE),
             models=list(models),
-            turn=turn,
+            earlier_claims=earlier_claims,
             max_jobs=MAX_CLAIM,
             sequences=capacity.sequences,
             newcomer_sequences=capacity.newcomer_sequences,
@@ -118,7 +118,7 @@ class Claims(Repository):
             background_prompt_tokens=capacity.background_prompt_tokens,
             interactive_prompt_tokens=capacity.interactive_prompt_tokens,
             prompt_cost_cap=capacity.prompt_cost_cap,
-            quarantined_jobs=capacity.poison_candidates,
+            poison_candidates=capacity.poison_candidates,
             context_length=capacity.context_length,
             lowest_priority=lowest_priority,
         )

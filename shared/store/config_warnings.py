@@ -27,7 +27,10 @@ async def watch(connection: Connection) -> None:
             for warning in sorted(warnings - logged):
                 log.warning("Redis at %s %s", connection.address, warning)
             if last_server_id not in (None, server_id):
-                log.warning("Redis at %s has restarted, or failed over.", connection.address)
+                moved = ", or its slot has moved" if connection.topology.is_cluster else ""
+                log.warning(
+                    "Redis at %s has restarted, or failed over%s.", connection.address, moved
+                )
             logged, last_server_id = warnings, server_id
         await asyncio.sleep(CHECK_INTERVAL_SECONDS)
 

@@ -41,7 +41,7 @@ class Connection:
         self.topology = topology
         self.partition = partition
         self.pool = open_pool(topology.master_url)
-        self.redis = Redis(connection_pool=self.pool)  # redis-py's client, which only tests use
+        self.redis = Redis(connection_pool=self.pool)  # redis-py's client, for tests and benchmarks
         self.scripts = Scripts(lambda commands: self.run_all(commands, atomic=True))
         self.state = ServerState()
         self._timeout = timeout
@@ -171,7 +171,9 @@ class Connection:
         master, replica_count = self.pool.address, self.topology.replica_count if calls else 0
         connection = await self.pool.get_connection()
         try:
-            must_refresh = bool(calls) and await self._prepare_state(connection, commands, calls)
+            if calls:
+                await self._make_state_usable(connection, commands, calls)
+            must_refresh = bool(calls) and self.state.is_due_for_refresh(time.monotonic())
             plain = list(map(self._as_plain, commands))
             sent = [("MULTI",), *plain, ("EXEC",)] if atomic else plain
             count, generation, now = len(sent), self.pool.generation, time.monotonic()
@@ -195,10 +197,10 @@ class Connection:
                 raise _UnconfirmedError("it is failing over")
         return results
 
-    async def _prepare_state(
+    async def _make_state_usable(
         self, connection: PooledConnection, commands: Sequence[Command], calls: Sequence[ScriptCall]
-    ) -> bool:
-        """Reread INFO if it is too old. Returns whether to read it again along with the scripts."""
+    ) -> None:
+        """Count the bytes that are about to be sent, and reread INFO if the scripts need that."""
         generation, now = self.pool.generation, time.monotonic()
         for_memory = any(each.script.reads_memory for each in calls)
         self.state.bytes_sent_since += sum(map(_body_bytes, commands))
@@ -206,7 +208,6 @@ class Connection:
             replies = await connection.exchange(server_state.READ_COMMANDS)
             self.state = ServerState.parse(replies, generation, now)
             self.state.used_bytes += sum(map(_body_bytes, commands))
-        return now - self.state.read_at > server_state.REFRESH_SECONDS
 
     def _as_plain(self, command: Command) -> PlainCommand:
         is_cluster = self.topology.is_cluster

@@ -44,6 +44,10 @@ class NewerFormatError(UnavailableError):
         super().__init__(message, "newer_format")
 
 
+class NoPermissionError(UnavailableError):
+    """The ACL of Redis's user forbids a command, key or channel."""
+
+
 class WrongSetupError(exceptions.ConnectionError):
     """--redis does not fit the servers that it names. The message continues "Redis at ADDRESS"."""
 
@@ -78,7 +82,8 @@ def translated(error: exceptions.RedisError | OSError, address: str) -> StokerEr
         and code not in _OUTAGE_CODES
     ):
         return StoreError(cause)
-    return UnavailableError(f"Redis at {address} is unavailable: {cause}. Try again shortly.")
+    kind = NoPermissionError if code == "NOPERM" else UnavailableError
+    return kind(f"Redis at {address} is unavailable: {cause}. Try again shortly.")
 
 
 class Parser(DefaultParser):  # type: ignore[misc, valid-type]

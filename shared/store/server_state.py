@@ -50,6 +50,9 @@ class ServerState:
     def memory_in_use(self) -> float:
         return self.used_bytes / self.max_bytes if self.max_bytes else 0
 
+    def is_due_for_refresh(self, now: float) -> bool:
+        return now - self.read_at > REFRESH_SECONDS
+
     def is_usable(self, pool_generation: int, now: float, *, for_memory: bool) -> bool:
         if pool_generation != self.pool_generation or now - self.read_at > MAX_AGE_SECONDS:
             return False

@@ -23,6 +23,7 @@ REDIS = "--redis=redis://127.0.0.1:1"
         (["api", REDIS, "--allow-webhook-network=lan"], "--allow-webhook-network"),
         (["api", REDIS, "--allow-media-host=https://example.com"], "--allow-media-host"),
         (["api", "--redis=redis://user:hunter2/x@127.0.0.1"], "percent-encode"),
+        (["api", "--redis=redis://:hunter2@127.0.0.1:1,127.0.0.1:2"], "only one node"),
         (["keys", "create", "a:b", REDIS], "NAME"),
         (["keys", "create", "a", REDIS, "--max-priority=high"], "--max-priority"),
         (["api", REDIS, "--prot=80"], "--prot"),

@@ -86,6 +86,19 @@ async def test_queued_jobs_keep_their_places_and_run(released, stack, engine):
     assert text_of(events) == events[-1]["job"]["text"] == text.answer("Queued stream", 8)
 
 
+async def test_the_releases_queued_jobs_count_for_their_owner(released, store):
+    """These counts tell autoscaling how many jobs wait only for their key's token limit."""
+    redis = store.connection.redis
+
+    async def counts_agree():
+        lanes = await redis.keys(keys.LANE("*", "alice", "*", "*"))
+        in_lanes = sum([await redis.zcard(each) for each in lanes])
+        counted = sum(map(int, await redis.hvals(keys.OWNER_QUEUED("alice"))))
+        return counted == in_lanes >= 2
+
+    await until(counts_agree)
+
+
 async def test_a_cut_stream_keeps_its_events_and_ends_with_the_uncut_text(released, worker):
     seen = released.replies["cut_events"]
     events = await released.api.events(released.jobs["cut"])

@@ -19,8 +19,13 @@ class Priority(StrEnum):
     NORMAL = "normal"
     BULK = "bulk"
 
+    @property
+    def rank(self) -> int:
+        """0 for the highest priority."""
+        return list(Priority).index(self)
+
     def is_above(self, other: "Priority") -> bool:
-        return list(Priority).index(self) < list(Priority).index(other)
+        return self.rank < other.rank
 
 
 class Status(StrEnum):

@@ -64,7 +64,7 @@ class FleetView:
         """The highest priority among each model's jobs, for the models that have jobs to claim."""
         found = await self._stores.ask_available(lambda store: store.claims.waiting(models))
         pairs = {pair for each in found.values() for pair in each.items()}
-        return dict(sorted(pairs, key=lambda pair: list(Priority).index(pair[1]), reverse=True))
+        return dict(sorted(pairs, key=lambda pair: pair[1].rank, reverse=True))
 
     async def backlog(self, models: Sequence[str]) -> Backlog:
         found = await self._stores.ask_available(lambda store: store.fleet.backlog(models))
