@@ -1,11 +1,11 @@
 """`stoker ask`: submits one chat job and streams its answer."""
 
 import os
-import signal
 import sys
 
 from cli.client_settings import AskSettings
 from cli.queued_job import QueuedJobWatcher
+from cli.signals import treat_termination_as_ctrl_c
 from shared import Json
 from shared.errors import FatalError
 from stoker.client import Client
@@ -18,8 +18,7 @@ from stoker.wire.job import Job, Priority, Status
 
 def stream_answer(settings: AskSettings, prompt: str) -> None:
     client = Client(settings.url, settings.api_key)
-    for number in (signal.SIGTERM, signal.SIGHUP):  # Cancel the job on these too, as on Ctrl-C.
-        signal.signal(number, signal.default_int_handler)
+    treat_termination_as_ctrl_c()
     job = _submit(client, _chat_request(settings, prompt))
     try:
         with QueuedJobWatcher(settings, job) as watcher:

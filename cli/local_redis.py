@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cli import machine_memory
 from cli.children import POLL, Child, free_port
+from cli.data_dir import writable_folder
 from shared.errors import FatalError, UnavailableError
 from shared.store import Store
 
@@ -50,13 +51,8 @@ async def local_redis(
 ) -> AsyncIterator[tuple[Child, str]]:
     """Start Redis, and yield the process and its URL once it has loaded its data."""
     max_memory = max_memory or int(MEMORY_SHARE * machine_memory.available_bytes())
-    folder = data_dir / "redis"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("w")
-    except OSError as error:
-        raise FatalError(f"--data-dir: cannot write to {folder}: {error.strerror}.") from error
-    with lock:
+    folder = writable_folder(data_dir, "redis", mode=0o700)
+    with (folder / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

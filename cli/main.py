@@ -20,6 +20,7 @@ from cli.client_settings import (
     UsageSettings,
 )
 from cli.flags import with_settings
+from cli.signals import treat_termination_as_ctrl_c
 from shared import logs
 from shared.errors import FatalError, UnavailableError
 from shared.models.owner import Limits
@@ -119,6 +120,7 @@ def batch(settings: BatchSettings, file: Path) -> None:
     """
     from stoker import Client
 
+    treat_termination_as_ctrl_c()
     options = settings.model_dump(exclude={"url", "api_key"}, by_alias=True)
     summary = Client(settings.url, settings.api_key).map_file(file, **options)
     sys.exit(1 if summary.failed else 0)
@@ -131,6 +133,7 @@ def results(settings: ResultsSettings, batch_id: str) -> None:
     """Write a batch's results so far, whichever machine started the batch."""
     from stoker import Client
 
+    treat_termination_as_ctrl_c()
     client = Client(settings.url, settings.api_key)
     client.save_results(batch_id, settings.output, overwrite=settings.overwrite)
 

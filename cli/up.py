@@ -5,7 +5,6 @@ import json
 import logging
 import shlex
 import shutil
-import signal
 import socket
 import sys
 from collections.abc import Sequence
@@ -18,7 +17,9 @@ from api.main import listen, refuse_exposure
 from cli import children
 from cli.children import Child
 from cli.engines.layout import Layout
+from cli.gpu_workers import started_workers
 from cli.local_redis import local_redis, redis_server
+from cli.signals import call_on_stop_signals
 from cli.worker import refuse_engine_flags
 from shared.errors import UnavailableError
 from shared.settings import (
@@ -46,8 +47,7 @@ async def run_everything(settings: UpSettings, vllm_args: Sequence[str]) -> None
     layout = None if settings.engine else Layout.plan(settings, vllm_args)
 
     supervisor = _Supervisor(settings)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, supervisor.interrupt)
+    call_on_stop_signals(supervisor.interrupt)
     async with supervisor.stack, asyncio.TaskGroup() as tasks:
         running = tasks.create_task(supervisor.run(layout))
         await supervisor.interrupted.wait()
@@ -104,7 +104,8 @@ class _Supervisor:
 
         worker_fields = settings.model_dump(include=set(WorkerBaseSettings.model_fields))
         worker = WorkerSettings(**worker_fields, redis=redis)
-        self._workers += layout.start_workers(worker) if layout else ()
+        if layout:
+            self._workers += self.stack.enter_context(started_workers(layout, worker))
         for engine in settings.engine:
             own_settings = worker.model_copy(update={"engine": engine})
             self._workers.append(

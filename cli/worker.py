@@ -1,17 +1,16 @@
 """`stoker worker`: runs a worker, with --model also its vLLM, and with --gpus one on each GPU."""
 
-import asyncio
 import logging
-import signal
 import socket
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from cli.children import MIN_RESTART_SECONDS, Child
+from cli.data_dir import writable_folder
 from cli.engines import gpu_lock
 from cli.engines.layout import Layout
 from cli.engines.pool import EnginePool
 from cli.engines.sleep_budget import SleepBudget
+from cli.gpu_workers import started_workers, supervise
 from cli.machine_memory import available_bytes
 from shared.errors import FatalError
 from shared.settings import WorkerBaseSettings, WorkerSettings
@@ -30,7 +29,8 @@ async def run_worker(settings: WorkerSettings, vllm_args: Sequence[str]) -> None
         raise FatalError("Give --engine URL to use a running vLLM, or --model NAME to start one.")
     layout = Layout.plan(settings, vllm_args)
     if len(layout.gpu_groups) > 1:
-        return await _supervise(layout.start_workers(settings))
+        with started_workers(layout, settings) as workers:
+            return await supervise(workers)
     return await _work_with_own_engines(settings, layout)
 
 
@@ -58,34 +58,11 @@ async def _work_with_own_engines(settings: WorkerSettings, layout: Layout) -> No
     if not settings.no_sleep:
         budget = SleepBudget.of(gpus, layout.installed_gpus, available_bytes(), len(models))
     shares_gpus = all(each.shares_gpu for each in models)
-    async with gpu_lock.locked([] if shares_gpus else gpus) as locks:
-        logs, key = settings.data_dir / "logs", settings.engine_key
-        async with aclosing(
+    logs, key = writable_folder(settings.data_dir, "logs"), settings.engine_key
+    async with (
+        gpu_lock.locked([] if shares_gpus else gpus) as locks,
+        aclosing(
             EnginePool(layout.vllm, models, gpus, locks, budget, logs, key, settings.hang_timeout)
-        ) as pool:
-            await first_to_finish(work(settings, pool), pool.keep_logs_trimmed())
-
-
-async def _supervise(workers: Sequence[Child]) -> None:
-    """Pass signals on to the workers, and wait until all have exited."""
-    is_stopping = False
-
-    def stop() -> None:
-        nonlocal is_stopping
-        is_stopping = True
-        for worker in workers:
-            worker.process.terminate()
-
-    async def restart_if_killed(worker: Child) -> bool:
-        """Return whether the worker has failed. A worker that exits by itself has logged why."""
-        while (status := await worker.exited()) < 0 and not is_stopping:
-            log.warning("%s was killed, and is restarted.", worker.name)
-            await asyncio.sleep(MIN_RESTART_SECONDS)
-            if not is_stopping:
-                worker.restart()
-        return status > 0
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
-    if failed := sum(await asyncio.gather(*map(restart_if_killed, workers))):
-        raise FatalError(f"{failed} of the {len(workers)} workers failed. See above.")
+        ) as pool,
+    ):
+        await first_to_finish(work(settings, pool), pool.keep_logs_trimmed())

@@ -40,6 +40,21 @@ async def test_the_printed_line_works_and_no_child_is_left_behind(up, engine, si
     await until(lambda: not any(map(is_alive, children)))
 
 
+@pytest.mark.parametrize("is_under_nohup", [False, True])
+async def test_a_closed_terminal_stops_it_unless_it_runs_under_nohup(up, engine, is_under_nohup):
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_IGN if is_under_nohup else signal.SIG_DFL)
+    try:
+        api = await up("--engine", engine.url)
+    finally:
+        signal.signal(signal.SIGHUP, earlier)
+    api.child.process.send_signal(signal.SIGHUP)
+    if is_under_nohup:
+        assert (await api.run(chat()))["status"] == "succeeded"
+        assert "Stopping" not in api.child.log.read_text()
+    else:
+        assert await api.child.exited() == 0
+
+
 async def test_each_engine_gets_a_worker(up, stack, engine):
     other = Simulator(Shape(), models=("another",))
     url = await stack.enter_async_context(other.serving(free_port()))

@@ -11,7 +11,7 @@ from cli.engines.gpus import Gpu, find_gpus
 from cli.engines.models import ModelSpec
 from cli.engines.sleep_budget import SleepBudget
 from shared.errors import FatalError
-from tests.support.clients import chat, is_alive, until
+from tests.support.clients import chat, descendants, is_alive, until
 from tests.support.fork_server import stoker
 
 
@@ -135,6 +135,38 @@ async def test_a_worker_for_each_gpu_has_a_log_of_its_own_and_is_restarted(stack
     parent.process.terminate()
     assert await parent.exited() == 0
     assert not any(is_alive(each.pid) for each in machine.events("start"))
+
+
+async def test_the_folder_of_a_killed_command_is_emptied_and_removed_by_the_next(
+    stack, api, machine, monkeypatch, tmp_path
+):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    machine.gpu_count = 2
+    machine.models["b"].fault = "gated"
+    failures = stack.folder / "data/load-failures"
+    killed = await stack.worker_with_models(machine.install(), ["a", "b"], gpus="all")
+    await until(lambda: len(machine.events("serve")) == 2 and list(failures.glob("*/*")))
+    children = descendants(killed.process.pid)
+    killed.process.kill()
+    await until(lambda: not any(map(is_alive, children)) and not killed.running)
+
+    machine.models["b"].fault = None
+    parent = await stack.worker_with_models(machine.install(), ["a", "b"], gpus="all")
+    assert (await api.run(chat(model="b")))["status"] == "succeeded"
+    parent.process.terminate()
+    assert await parent.exited() == 0
+    assert [each.name for each in (*failures.iterdir(), *temporary.iterdir())] == ["1.lock"]
+
+
+@pytest.mark.parametrize("gpus", ["0", "all"])
+async def test_a_data_dir_that_cannot_be_written_is_named(machine, tmp_path, gpus):
+    machine.gpu_count = 2
+    machine.install()
+    (tmp_path / "file").touch()
+    flags = "--model=a", f"--gpus={gpus}", f"--data-dir={tmp_path}/file"
+    ran = await stoker("worker", "--redis=redis://127.0.0.1:1", *flags)
+    assert (ran.status, ran.err.startswith("stoker: --data-dir: cannot write")) == (1, True)
 
 
 async def test_a_gpu_stays_locked_until_a_killed_workers_engine_has_exited(

@@ -1,5 +1,6 @@
 """Folders, standard input and standard output."""
 
+import asyncio
 import json
 
 import pytest
@@ -53,6 +54,17 @@ async def test_standard_input_goes_to_standard_output(workdir, fleet, content, f
     texts = [json.loads(line)["text"] for line in ran.out.splitlines()]
     assert (ran.status, texts) == (0, [text.answer(each, 24) for each in prompts])
     assert workdir.contents() == {}
+
+
+async def test_sigterm_leaves_no_copy_of_standard_input_behind(workdir, fleet, engine):
+    engine.faults.hung = True
+    command = await workdir.started("-", "-o", "out.csv", stdin=asyncio.subprocess.PIPE)
+    command.stdin.write(b"a\n")
+    command.stdin.close()
+    await command.stderr.readuntil(b"Started")
+    command.terminate()
+    await command.communicate()
+    assert [each.name for each in workdir.path.iterdir()] == [".out.csv.stoker"]
 
 
 async def test_a_run_to_standard_output_is_picked_up(workdir, fleet, engine):
