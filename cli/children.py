@@ -39,7 +39,7 @@ class Child:
     """A child process in its own session, so that Ctrl-C reaches only the parent.
 
     The parent then stops its children in the right order. `patience` is the seconds between SIGTERM
-    and SIGKILL.
+    and SIGKILL. `log` is emptied first, unless `keeps_log` is set.
     """
 
     def __init__(

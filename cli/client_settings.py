@@ -1,14 +1,18 @@
-"""The settings of the commands that call the API."""
+"""The settings of the commands that call the API, and a client for such settings."""
 
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stoker.settings import ClientSettings, Name, flag, switch
 from stoker.tables.options import OUTPUT_HELP, TableOptions
 
+if TYPE_CHECKING:
+    from stoker import Client
+
 
 class AskSettings(ClientSettings):
-    model: Name | None = flag(None, "NAME", "The model to ask. Needed when there are several.")
+    model: Name | None = flag(None, "NAME", "The model to ask. Default: the API's default model.")
     system: str | None = flag(None, "TEXT", "A system message.")
     max_tokens: int | None = flag(None, "N", "The most tokens in the answer.", ge=1)
 
@@ -28,6 +32,13 @@ class StatusSettings(ClientSettings):
 
 
 class UsageSettings(ClientSettings):
-    start: date | None = flag(None, "YYYY-MM-DD", "The first day. By default, 30 days are shown.")
+    start: date | None = flag(None, "YYYY-MM-DD", "The first day. Default: 29 days before --end.")
     end: date | None = flag(None, "YYYY-MM-DD", "The last day. Default: today, in UTC.")
     as_json: bool = switch("Print the JSON of GET /v1/usage.", alias="json")
+
+
+def connect(settings: ClientSettings) -> "Client":
+    """Return a client for a short command, which reports an outage instead of waiting it out."""
+    from stoker import Client
+
+    return Client(settings.url, settings.api_key, retry_seconds=0)

@@ -1,6 +1,7 @@
 """Turns each field of a settings model into a click flag and a STOKER_* environment variable."""
 
 import functools
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any, get_origin
 
@@ -29,7 +30,7 @@ def with_settings(
 
     The settings in `only_as_flags` are not read from the environment.
     """
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    fields = _fields_in_help_order(model)
 
     def describe(name: str) -> str:
         return _flag(name) if name in only_as_flags else f"{_flag(name)} ({_variable(name)})"
@@ -56,6 +57,13 @@ def as_environment(settings: Settings) -> dict[str, str]:
     return {_variable(name): str(value) for name, value in values.items()}
 
 
+def _fields_in_help_order(model: type[Settings]) -> dict[str, FieldInfo]:
+    """Map each flag's name to its field. A command's own come before those that it inherits."""
+    declared = (name for each in model.__mro__ for name in inspect.get_annotations(each))
+    fields = model.model_fields
+    return {fields[name].alias or name: fields[name] for name in declared if name in fields}
+
+
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -75,7 +83,7 @@ def _extra(field: FieldInfo, name: str) -> str | None:
 
 def _separator(field: FieldInfo) -> str | None:
     """What separates the values of a repeatable flag in its environment variable."""
-    return _extra(field, "separator") or "," if _is_repeatable(field) else None
+    return (_extra(field, "separator") or ",") if _is_repeatable(field) else None
 
 
 def _value(name: str, field: FieldInfo, given: bool | tuple[str, ...]) -> object:
@@ -93,7 +101,7 @@ def _option(name: str, field: FieldInfo, variable: str | None) -> Callable[[Call
     if field.is_required():
         notes.append("Required.")
     elif default := field.get_default(call_default_factory=True):
-        notes.append(f"Default: {default}.")
+        notes.append(f"Default: {_as_size(default) if field.title == 'SIZE' else default}.")
     names = filter(None, [_extra(field, "short"), _flag(name), name])
     option = functools.partial(click.option, *names, envvar=variable, show_envvar=True)
     if field.annotation is bool:
@@ -101,3 +109,11 @@ def _option(name: str, field: FieldInfo, variable: str | None) -> Callable[[Call
     # Every flag collects all its values, so that `_value` can reject a conflicting second one.
     value = _FlagValue(_separator(field))
     return option(help=" ".join(notes), type=value, metavar=field.title, multiple=True)
+
+
+def _as_size(size: int) -> str:
+    """Write a number of bytes as a flag takes it, such as 32MB."""
+    for unit, unit_bytes in (("GB", 1 << 30), ("MB", 1 << 20)):
+        if size % unit_bytes == 0:
+            return f"{size // unit_bytes}{unit}"
+    return str(size)

@@ -18,7 +18,10 @@ from stoker.safe_text import printable, without_secrets
 
 async def create(settings: NewKeySettings, name: str) -> None:
     if not re.fullmatch(NAME_PATTERN, name):
-        raise FatalError("NAME: expected a letter or digit, then up to 63 more or any of _ . @ -")
+        raise FatalError(
+            "NAME: expected up to 64 letters, digits and any of _ . @ -, starting with a letter or "
+            "a digit."
+        )
     limits = Limits(**settings.given_limits())
     async with _redis(settings) as partitions:
         await _require_known(partitions, limits.allow_model)

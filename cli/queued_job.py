@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from cli.client_settings import AskSettings
+from cli.client_settings import AskSettings, connect
 from stoker.client import Client
 from stoker.errors import ClientError
 from stoker.messages import note
@@ -36,7 +36,7 @@ class QueuedJobWatcher:
         while not self._is_done.wait(POLL_SECONDS):
             with (
                 suppress(ClientError),  # The main thread reports an API that stays unreachable.
-                Client(self._settings.url, self._settings.api_key, retry_seconds=0) as client,
+                connect(self._settings) as client,
             ):
                 self._check(client)
 

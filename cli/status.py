@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from cli.client_settings import StatusSettings
+from cli.client_settings import StatusSettings, connect
 from cli.terminal import make_table, print_table
 from shared.models.fleet import load_cause
 from stoker.client import Client
@@ -22,7 +22,7 @@ _NO_WORKER = "No worker is running. Start one, or wait for `stoker up` to load i
 
 
 def show_status(settings: StatusSettings) -> None:
-    client = Client(settings.url, settings.api_key, retry_seconds=0)
+    client = connect(settings)
     if settings.as_json:
         print(client.status().model_dump_json(), flush=True)
         while settings.watch:

@@ -1,15 +1,10 @@
 """`stoker up`: runs Redis, vLLM, the API and the workers on one machine."""
 
 import asyncio
-import json
 import logging
-import shlex
-import shutil
 import socket
-import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 
 import httpx
 
@@ -20,6 +15,7 @@ from cli.engines.layout import Layout
 from cli.gpu_workers import started_workers
 from cli.local_redis import local_redis, redis_server
 from cli.signals import call_on_stop_signals
+from cli.welcome import welcome_message
 from cli.worker import refuse_engine_flags
 from shared.errors import UnavailableError
 from shared.settings import (
@@ -31,7 +27,6 @@ from shared.settings import (
 )
 from shared.store.partitions import Partitions
 from stoker.safe_text import printable
-from stoker.settings import ClientSettings
 from stoker.wire.fleet import WorkerStatus
 
 log = logging.getLogger(__name__)
@@ -117,7 +112,8 @@ class _Supervisor:
         # A running engine may be down on purpose, so the command waits only for those it starts.
         loading = {each.process.pid for each in self._workers if layout}
         url = _local_url(settings)
-        print(printable(_welcome(url, *await _until_ready(url, redis, loading))), flush=True)
+        models, has_keys = await _until_ready(url, redis, loading)
+        print(printable(welcome_message(url, models, has_keys=has_keys)), flush=True)
 
     async def _stop_workers(self) -> None:
         await asyncio.gather(*(worker.stop() for worker in self._workers))
@@ -161,37 +157,17 @@ async def _until_ready(url: str, redis: str, pids: set[int]) -> tuple[list[str],
                 }
                 if ready and pids <= set(own):
                     workers = [own[pid] for pid in sorted(pids)] or ready.values()
-                    failed = {name for each in workers for name in each.load_errors}
-                    names = (
-                        name
-                        for each in workers
-                        for name in each.offered_models or each.models
-                        if name in each.models or name not in failed
-                    )
-                    return list(dict.fromkeys(names)), bool(await partitions.owners.api_keys())
+                    return _served_models(workers), bool(await partitions.owners.api_keys())
             await asyncio.sleep(0.2)
 
 
-def _welcome(url: str, models: Sequence[str], has_keys: bool) -> str:
-    question = "Why is the sky blue?"
-    messages = [{"role": "user", "content": question}]
-    chat = {"model": models[0], "messages": messages, "max_tokens": 50}
-    body = shlex.quote(json.dumps({"input": chat}))
-    url_flag = "" if url == ClientSettings().url else f" --url {url}"
-    key = ' -H "Authorization: Bearer $STOKER_API_KEY"' if has_keys else ""
-    first = "put a key in STOKER_API_KEY and " if has_keys else ""
-    return f"""
-Stoker is ready at {url}, serving {", ".join(models)}.
-OpenAI's clients take {url}/v1 as their base URL, and the routes are at /docs.
-Ctrl-C stops everything. In another terminal, {first}try:
-
-  {_stoker_command()} ask{url_flag} "{question}"
-
-  curl -sS '{url}/v1/jobs?wait=60'{key} -H 'Content-Type: application/json' -d {body}
-"""
-
-
-def _stoker_command() -> str:
-    """Return how to call `stoker`. Under `make up` it is in a venv that is not on the PATH."""
-    script = Path(sys.executable).with_name("stoker")
-    return "stoker" if shutil.which("stoker") or not script.exists() else shlex.quote(str(script))
+def _served_models(workers: Collection[WorkerStatus]) -> list[str]:
+    """The models that are loaded, and those on demand that have not failed to load."""
+    failed = {name for each in workers for name in each.load_errors}
+    names = (
+        name
+        for each in workers
+        for name in each.offered_models or each.models
+        if name in each.models or name not in failed
+    )
+    return list(dict.fromkeys(names))

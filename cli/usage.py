@@ -1,8 +1,7 @@
 """`stoker usage`: requests and tokens by day, key and model."""
 
-from cli.client_settings import UsageSettings
+from cli.client_settings import UsageSettings, connect
 from cli.terminal import make_table, print_table
-from stoker.client import Client
 
 _HEADINGS = {
     "requests": "Requests",
@@ -13,8 +12,7 @@ _HEADINGS = {
 
 
 def show_usage(settings: UsageSettings) -> None:
-    client = Client(settings.url, settings.api_key, retry_seconds=0)
-    report = client.usage(settings.start, settings.end)
+    report = connect(settings).usage(settings.start, settings.end)
     if settings.as_json:
         return print(report.model_dump_json())
     if not report.data:

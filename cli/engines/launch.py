@@ -71,9 +71,8 @@ class Vllm:
                 model.name,
             )
         environment.pop("VLLM_API_KEY", None)  # Only Stoker's worker calls this server.
-        if (
-            not self.is_cpu_build
-        ):  # vLLM compiles kernels with `ninja`, which is installed beside it.
+        if not self.is_cpu_build:
+            # vLLM compiles kernels with `ninja`, which is installed beside it.
             programs = self.program.resolve().parent
             environment["PATH"] = os.pathsep.join([str(programs), *os.get_exec_path()])
         return Launch(model.name, [*command, *_USUAL_ARGUMENTS, *model.arguments], environment)

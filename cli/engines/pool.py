@@ -94,10 +94,6 @@ class EnginePool:
         measured = [each.start_seconds for each in self._models.values() if each.start_seconds]
         return self._unload_seconds + (model.start_seconds or max(measured, default=0))
 
-    def _is_asleep(self, name: str) -> bool:
-        model = self._models[name]
-        return model is not self._awake and bool(model.process and model.process.child.running)
-
     def exit_message(self) -> str | None:
         if not (process := self._awake and self._awake.process) or process.child.running:
             return None
@@ -105,8 +101,8 @@ class EnginePool:
 
     async def load(self, name: str) -> str:
         assert not self._awake, "Two engines must never be awake on one GPU."
-        model, is_asleep = self._models[name], self._is_asleep(name)
-        self._awake = model
+        model = self._awake = self._models[name]
+        is_asleep = model.process and model.process.child.running
         try:
             if not (is_asleep and await self._wake(model)):
                 self.is_starting = True

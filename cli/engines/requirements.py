@@ -36,10 +36,7 @@ def check_gpu_requirements(gpus: Sequence[Gpu]) -> None:
 
 def _gpu_problems(gpus: Sequence[Gpu]) -> Iterator[str]:
     # With CUDA's forward compatibility package, a data centre GPU may have an older driver.
-    has_compatibility = os.environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").lower() in (
-        "1",
-        "true",
-    )
+    has_compatibility = os.getenv("VLLM_ENABLE_CUDA_COMPATIBILITY", "").lower() in ("1", "true")
     for gpu in gpus:
         if gpu.compute_capability and gpu.compute_capability < MIN_COMPUTE_CAPABILITY:
             yield (

@@ -1,6 +1,7 @@
 """The client's settings, and how a setting is declared. The command line makes flags of them."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 from urllib.parse import SplitResult, urlsplit
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from stoker.errors import ClientError
 from stoker.messages import option
+from stoker.safe_text import without_secrets
 
 
 def split_url(url: str) -> SplitResult:
@@ -80,6 +82,11 @@ def validated(
 def client_settings(url: str | None, api_key: str | None) -> ClientSettings:
     url, api_key = url or os.getenv("STOKER_URL"), api_key or os.getenv("STOKER_API_KEY")
     return validated(ClientSettings, {"url": url or None, "api_key": api_key or None})
+
+
+def url_flag(url: str) -> str:
+    """Return " --url URL" for a command that the user is told to run, or "" for the default URL."""
+    return "" if url == ClientSettings().url else f" --url {shlex.quote(without_secrets(url))}"
 
 
 def one_value_for_each_name(pairs: tuple[str, ...]) -> tuple[str, ...]:

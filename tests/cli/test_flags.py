@@ -53,6 +53,10 @@ async def test_a_wrong_value_stops_the_program_with_one_line_that_names_it(argum
     assert "hunter2" not in line
 
 
+async def test_a_wrong_flag_of_a_batch_does_not_exit_as_if_some_rows_had_failed():
+    assert (await stoker("batch", "in.csv", "-o", "out.csv", "--limit=0")).status == 2
+
+
 async def test_a_port_that_is_taken_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ran = await stoker("api", REDIS, f"--port={taken.getsockname()[1]}")
@@ -75,3 +79,14 @@ def test_only_the_variable_of_a_flag_that_may_be_repeated_is_split_at_commas(mon
     (settings,) = seen
     assert (settings.model, settings.default_model) == (("A", "B"), "A, or B")
     assert settings.alias == ("a=A", "b=B")
+
+
+async def test_help_cuts_no_summary_short_and_begins_with_what_matters():
+    commands, up = (
+        (await stoker("--help")).out,
+        " ".join((await stoker("up", "--help")).out.split()),
+    )
+    assert "..." not in commands.partition("Commands:")[2]
+    assert commands.partition("Commands:")[2].split()[0] == "up"
+    assert up.index("--model NAME") < up.index("--port PORT") < up.index("--log-level LEVEL")
+    assert "per key. Default: 100GB." in up

@@ -1,7 +1,6 @@
 """Submits the batch to the API, or resumes one from an earlier run, and downloads its results."""
 
 import secrets
-import shlex
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -13,8 +12,7 @@ from stoker import calls, messages
 from stoker.connection import Connection
 from stoker.errors import ApiError, ApiUnreachableError, ClientError, explain
 from stoker.messages import count_of, note, option
-from stoker.safe_text import without_secrets
-from stoker.settings import ClientSettings
+from stoker.settings import url_flag
 from stoker.streams import BatchResults, FileLines
 from stoker.tables.models import Models
 from stoker.tables.options import TableOptions
@@ -215,9 +213,7 @@ class RemoteBatch:
     def _how_to_cancel(self, batch: Batch) -> str:
         if not messages.is_command_line:
             return f"client.cancel_batch({batch.id!r})"
-        url = self.connection.settings.url
-        flag = "" if url == ClientSettings().url else f" --url {shlex.quote(without_secrets(url))}"
-        return f"stoker cancel{flag} {batch.id}"
+        return f"stoker cancel{url_flag(self.connection.settings.url)} {batch.id}"
 
 
 def _with_line_feeds(line: bytes) -> object:
