@@ -1,4 +1,4 @@
-"""The manual matches the code: flags and defaults, links, file paths and test names."""
+"""The manual matches the code: commands, flags, error codes, links, file paths and test names."""
 
 import re
 from pathlib import Path
@@ -99,3 +99,20 @@ def test_every_promise_names_a_test_that_exists():
     code = "".join(path.read_text() for path in (CHECKOUT / "tests").rglob("test_*.py"))
     assert named
     assert named <= set(re.findall(r"def (test_\w+)", code))
+
+
+def test_the_table_of_commands_has_every_command():
+    table = (CHECKOUT / "docs/settings.md").read_text().partition("\n## ")[0]
+    assert COMMANDS.keys() <= set(re.findall(r"`(?:stoker )?(?:keys )?([a-z-]+)", table)) | {"keys"}
+
+
+def test_every_error_code_that_the_source_gives_with_a_status_is_documented():
+    source = "".join(
+        path.read_text()
+        for package in ("api", "shared", "worker")
+        for pattern in ("*.py", "*.lua")
+        for path in (CHECKOUT / package).rglob(pattern)
+    )
+    codes = set(re.findall(r"""\b[45]\d\d,\s+["']([a-z_]+)["']""", source))
+    pages = "".join((CHECKOUT / "docs" / name).read_text() for name in ("errors.md", "batches.md"))
+    assert {"no_worker", "worker_lost"} <= codes <= set(re.findall(r"`(\w+)`", pages))
