@@ -11,8 +11,9 @@ from typing import ClassVar
 import aiohttp
 
 from bench.chaos.fleet import SHAPE, Fleet, set_broken
+from bench.polling import until
 from bench.simulator import faults
-from bench.simulator.machine import EngineEvent, SimulatedMachine, SimulatedModel
+from bench.simulator.machine import EngineEvent, EventKind, SimulatedMachine, SimulatedModel
 from bench.stack import Stack
 from cli.children import Child
 
@@ -39,7 +40,7 @@ class SwappingFleet(Fleet):
         if conflicts := self._count("conflict"):
             raise RuntimeError(f"Two engines were awake on one GPU, {conflicts} times.")
 
-    def _count(self, kind: str) -> int:
+    def _count(self, kind: EventKind) -> int:
         return sum(len(machine.events(kind)) for machine in self.machines)
 
     async def _start_worker(self, stack: Stack, gpu: int, redis: str) -> Child:
@@ -67,8 +68,7 @@ class SwappingFleet(Fleet):
             await set_broken(engine.url, None)
 
     async def _latest_engine(self, gpu: int) -> EngineEvent:
-        while not (events := self.machines[gpu].events("start", "wake")):  # noqa: ASYNC110
-            await asyncio.sleep(0.1)
+        events: list[EngineEvent] = await until(lambda: self.machines[gpu].events("start", "wake"))
         return events[-1]
 
     def _send(self, engine: EngineEvent, number: signal.Signals) -> None:

@@ -84,17 +84,14 @@ class MessagesExchange(_EventExchange):
         return [{"type": "error", "error": {"type": kind, "message": error["message"]}}]
 
     def _answer(self) -> Json:
+        stop_reason = "max_tokens" if self._limit else "end_turn"
         return {
             "id": self._id,
             "type": "message",
             "role": "assistant",
             "content": [{"type": "text", "text": "".join(self._tokens)}],
             "model": self.model,
-            "stop_reason": None
-            if self._is_aborted
-            else "max_tokens"
-            if self._limit
-            else "end_turn",
+            "stop_reason": None if self._is_aborted else stop_reason,
             "usage": self._token_counts(),
         }
 

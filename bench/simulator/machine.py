@@ -23,13 +23,16 @@ class SimulatedModel(BaseModel):
     weight_gibibytes: float = 1.0
     # `needs_whole_gpu` runs out of memory only under a --gpu-memory-utilization.
     fault: Literal["gated", "out_of_memory", "needs_whole_gpu", "no_sleep", "no_wake"] | None = None
-    # What it writes while it loads.
+    # Where the engine shows progress while it loads: in its log, or in a growing download.
     progress: Literal["log", "file"] | None = None
 
 
+# `conflict` means that the engine woke up on a GPU where another was awake.
+EventKind = Literal["start", "serve", "sleep", "wake", "conflict"]
+
+
 class EngineEvent(BaseModel):
-    # `conflict` means that the engine woke up on a GPU where another was awake.
-    kind: Literal["start", "serve", "sleep", "wake", "conflict"]
+    kind: EventKind
     model: str
     gpus: str
     pid: int
@@ -80,7 +83,7 @@ class SimulatedMachine(BaseModel):
         with (self.folder / "events.jsonl").open("a") as events:
             events.write(event.model_dump_json() + "\n")
 
-    def events(self, *kinds: str) -> list[EngineEvent]:
+    def events(self, *kinds: EventKind) -> list[EngineEvent]:
         (path := self.folder / "events.jsonl").touch()
         events = map(EngineEvent.model_validate_json, path.read_text().split("\n")[:-1])
         return [event for event in events if event.kind in kinds]

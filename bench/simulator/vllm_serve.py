@@ -8,12 +8,12 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import uvloop
 from aiohttp import web
 
-from bench.simulator.machine import EngineEvent, SimulatedMachine
+from bench.simulator.machine import EngineEvent, EventKind, SimulatedMachine
 from bench.simulator.server import Simulator
 
 _NOT_FOUND = "OSError: {} is not a local folder and is not a valid model identifier"
@@ -91,7 +91,7 @@ class Server:
             except BlockingIOError:
                 self._record("conflict")
 
-    def _record(self, kind: Any) -> None:
+    def _record(self, kind: EventKind) -> None:
         event = EngineEvent(
             kind=kind,
             model=self._options.model,
