@@ -7,23 +7,23 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import uvloop
 from pydantic import TypeAdapter, ValidationError
 
-from bench.benchmarks import chats, conversations, prefix_batches, whole_backlogs
-from bench.catalogue import BENCHMARKS, DEFAULT_SET, NEVER_REPEATED, Benchmark
-from bench.chaos.failover_fleets import ClusterFleet, SentinelFleet
-from bench.chaos.fleet import Fleet
-from bench.chaos.run import chaos
-from bench.chaos.swapping_fleet import SwappingFleet
+from bench import catalogue
+from bench.catalogue import (
+    BENCHMARKS,
+    CHAOS_RUNS,
+    DEFAULT_SET,
+    NEVER_REPEATED,
+    PUBLIC_FILES,
+    Benchmark,
+)
 from bench.chart import chart
 from bench.figures import HEADING, Figure, combine_repeats
-from bench.harness.prefix_workloads import read_mooncake, read_xquad
-from bench.harness.trace import read_trace
 from bench.stack import Stack
 from shared.errors import FatalError
 from stoker.settings import ServerUrl
@@ -90,12 +90,11 @@ def _url_argument(given: str) -> str:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    need_files = [name for file in PUBLIC_FILES.values() for name in file.benchmarks]
     names = (
-        f"`all`, or any of {', '.join(BENCHMARKS)}, gsm8k, trace, xquad, mooncake-batch, "
-        "mooncake-chats, chaos, chaos-swaps, chaos-sentinel, chaos-cluster. "
-        "A word such as `cold-start` that is not itself a "
-        "name stands for every name that begins so. With no names, the README's "
-        "figures are measured, which takes under 30 minutes on two cores"
+        f"`all`, or any of {', '.join([*BENCHMARKS, *need_files, *CHAOS_RUNS])}. A word such as "
+        "`cold-start` that is not itself a name stands for every name that begins with it. With "
+        "no names, the README's figures are measured, which takes under 30 minutes on two cores"
     )
     parser.add_argument("names", nargs="*", help=names)
     parser.add_argument(
@@ -107,20 +106,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--repeats", type=int, default=1, help="runs of each benchmark; 1 by default"
     )
     parser.add_argument("--out", type=Path, default="results", help="results/ by default")
-    parser.add_argument(
-        "--prompts",
-        type=_file_argument(whole_backlogs.read_questions),
-        help="GSM8K's test.jsonl, for gsm8k",
-    )
-    parser.add_argument(
-        "--trace", type=_file_argument(read_trace), help="Azure's trace of chats, for trace"
-    )
-    parser.add_argument("--xquad", type=_file_argument(read_xquad), help="xquad.en.json, for xquad")
-    parser.add_argument(
-        "--mooncake",
-        type=_file_argument(read_mooncake),
-        help="Mooncake's conversation_trace.jsonl, for mooncake-batch and mooncake-chats",
-    )
+    for flag, file in PUBLIC_FILES.items():
+        purpose = f"{file.description}, for {' and '.join(file.benchmarks)}"
+        parser.add_argument(f"--{flag}", type=_file_argument(file.read), help=purpose)
     parser.add_argument("--seed", type=int, default=1, help="the seed of chaos's work and faults")
     return parser
 
@@ -130,27 +118,13 @@ def select(options: argparse.Namespace) -> dict[str, Benchmark]:
     if options.repeats < 1:
         raise FatalError("--repeats must be at least 1.")
     from_files: dict[str, Benchmark] = {}
-    if options.prompts:
-        from_files["gsm8k"] = partial(whole_backlogs.gsm8k, questions=options.prompts)
-    if options.trace:
-        from_files["trace"] = partial(chats.replay_trace, trace=options.trace)
-    if options.xquad:
-        from_files["xquad"] = partial(prefix_batches.xquad, articles=options.xquad)
-    if options.mooncake:
-        from_files["mooncake-batch"] = partial(prefix_batches.mooncake, trace=options.mooncake)
-        from_files["mooncake-chats"] = partial(conversations.mooncake, trace=options.mooncake)
-    fleets = {"chaos": Fleet, "chaos-swaps": SwappingFleet}
-    available = BENCHMARKS | from_files
-    available |= {
-        name: partial(chaos, seed=options.seed, kind=each) for name, each in fleets.items()
-    }
-    available |= {
-        name: partial(chaos, seed=options.seed, jobs=12_000, faults=10, kind=each)
-        for name, each in {"chaos-sentinel": SentinelFleet, "chaos-cluster": ClusterFleet}.items()
-    }
+    for flag, file in PUBLIC_FILES.items():
+        if contents := getattr(options, flag):
+            from_files |= catalogue.with_input(file.benchmarks, contents)
+    available = BENCHMARKS | from_files | catalogue.with_input(CHAOS_RUNS, options.seed)
     default = DEFAULT_SET | from_files
     if options.engine:
-        available = default = {"chats": partial(chats.all_systems, url=options.engine)}
+        available = default = catalogue.on_users_engine(options.engine)
     elif "all" in options.names:
         log.info("A benchmark that needs a public file is left out unless that file is given.")
 

@@ -1,7 +1,10 @@
 """Every benchmark, by the name that `make bench ARGS=...` takes."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from bench.benchmarks import (
     backlogs,
@@ -27,10 +30,29 @@ from bench.benchmarks import (
     teams,
     whole_backlogs,
 )
+from bench.chaos.failover_fleets import ClusterFleet, SentinelFleet
+from bench.chaos.run import chaos
+from bench.chaos.swapping_fleet import SwappingFleet
 from bench.figures import Figure
+from bench.harness.prefix_workloads import read_mooncake, read_xquad
+from bench.harness.trace import read_trace
 from bench.stack import Stack
 
+T = TypeVar("T")
+
 Benchmark = Callable[[Stack], Awaitable[list[Figure]]]
+# A benchmark that also takes an input: the contents of a file, or a seed.
+BenchmarkOf = Callable[[Stack, T], Awaitable[list[Figure]]]
+
+
+@dataclass(frozen=True, slots=True)
+class PublicFile(Generic[T]):
+    """A file that is not in this repository, and the benchmarks that run only if it is given."""
+
+    description: str
+    read: Callable[[Path], T]
+    benchmarks: dict[str, BenchmarkOf[T]]
+
 
 # The same work as `backlog-...`, with a flood as the only other system.
 _SATURATION: dict[str, Benchmark] = {
@@ -52,7 +74,7 @@ DEFAULT_SET: dict[str, Benchmark] = {
     "chats-vllm": chats.real_vllm,
 }
 
-# bench/__main__.py adds the benchmarks that need a file, and chaos.
+# The benchmarks that need no input.
 BENCHMARKS: dict[str, Benchmark] = {
     "chats": chats.all_systems,
     "chats-32": chats.small_engine,
@@ -63,7 +85,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     **_DOCUMENTS,
     "prefix-common": partial(no_locality.no_locality, is_prefix_common=True),
     "prefix-none": partial(no_locality.no_locality, is_prefix_common=False),
-    "conversations": conversations.alone,
+    "conversations": conversations.without_backlog,
     "conversations-backlog": conversations.beside_backlog,
     "conversations-vllm": conversations.real_vllm,
     **{f"adapters-{n}": partial(deferred_requests.adapters, max_loras=n) for n in (1, 4)},
@@ -111,6 +133,46 @@ BENCHMARKS: dict[str, Benchmark] = {
     "ended-jobs": retention.ended_jobs,
     "soak": soak.soak,
 }
+
+_GSM8K = PublicFile(
+    "GSM8K's test.jsonl", whole_backlogs.read_questions, {"gsm8k": whole_backlogs.gsm8k}
+)
+_TRACE = PublicFile("Azure's trace of chats", read_trace, {"trace": chats.replay_trace})
+_XQUAD = PublicFile("xquad.en.json", read_xquad, {"xquad": prefix_batches.xquad})
+_MOONCAKE = PublicFile(
+    "Mooncake's conversation_trace.jsonl",
+    read_mooncake,
+    {"mooncake-batch": prefix_batches.mooncake, "mooncake-chats": conversations.mooncake},
+)
+# By the name of the flag that gives each file.
+PUBLIC_FILES: dict[str, PublicFile[Any]] = {
+    "prompts": _GSM8K,
+    "trace": _TRACE,
+    "xquad": _XQUAD,
+    "mooncake": _MOONCAKE,
+}
+
+# These take --seed.
+CHAOS_RUNS: dict[str, BenchmarkOf[int]] = {
+    "chaos": chaos,
+    "chaos-swaps": partial(chaos, kind=SwappingFleet),
+    "chaos-sentinel": partial(chaos, jobs=12_000, faults=10, kind=SentinelFleet),
+    "chaos-cluster": partial(chaos, jobs=12_000, faults=10, kind=ClusterFleet),
+}
+
+
+def on_users_engine(url: str) -> dict[str, Benchmark]:
+    """Return the benchmarks that can run on the engine of --engine."""
+    return {"chats": partial(chats.all_systems, url=url)}
+
+
+def with_input(benchmarks: dict[str, BenchmarkOf[T]], given: T) -> dict[str, Benchmark]:
+    def bind(benchmark: BenchmarkOf[T]) -> Benchmark:
+        return lambda stack: benchmark(stack, given)
+
+    return {name: bind(benchmark) for name, benchmark in benchmarks.items()}
+
+
 # --repeats does not apply to these, which are long and take many samples in a single run.
 NEVER_REPEATED = {
     "million-lines",
@@ -119,9 +181,6 @@ NEVER_REPEATED = {
     "dashboard",
     "fairness",
     "ended-jobs",
-    "chaos",
-    "chaos-swaps",
-    "chaos-sentinel",
-    "chaos-cluster",
+    *CHAOS_RUNS,
     "soak",
 }

@@ -9,6 +9,7 @@ from typing import TypeVar
 import aiohttp
 import orjson
 
+from bench.polling import until
 from shared import Json
 from shared.logs import RateLimitedLog
 from stoker.wire import ndjson
@@ -21,11 +22,12 @@ T = TypeVar("T")
 MAX_RUN_SECONDS = 1_800
 
 
-def session() -> aiohttp.ClientSession:
+def session(api_key: str | None = None) -> aiohttp.ClientSession:
+    authorization = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
         timeout=aiohttp.ClientTimeout(total=MAX_RUN_SECONDS),
-        headers={"Content-Type": "application/json"},
+        headers={"Content-Type": "application/json", **authorization},
         raise_for_status=True,
     )
 
@@ -88,15 +90,31 @@ async def start_batch(http: aiohttp.ClientSession, api: str, bodies: Iterable[Js
 async def run_batch(
     http: aiohttp.ClientSession, api: str, bodies: Iterable[Json]
 ) -> AsyncIterator[Json]:
-    """Start a batch, and yield its results as they come."""
+    """Start a batch, and yield its results as they come. Every line must succeed."""
     batch = await start_batch(http, api, bodies)
     async with http.get(f"{api}/v1/batches/{batch['id']}/results?follow=true") as reply:
         async for line in reply.content:
-            if line.strip():
-                yield orjson.loads(line)
+            if not line.strip():
+                continue
+            if (result := orjson.loads(line))["error"]:
+                raise RuntimeError(f"A line did not succeed: {result}")
+            yield result
+
+
+async def finish_batch(http: aiohttp.ClientSession, api: str, bodies: Iterable[Json]) -> None:
+    """Run a batch to its end. Every line must succeed."""
+    async for _ in run_batch(http, api, bodies):
+        pass
 
 
 async def has_work(http: aiohttp.ClientSession, api: str) -> bool:
     """Return whether Stoker has any queued or running job."""
     models = (await request_json(http, f"{api}/v1/status"))["models"]
     return any(model["running"] or any(model["queued"].values()) for model in models)
+
+
+async def until_no_work(http: aiohttp.ClientSession, api: str, poll_seconds: float) -> None:
+    async def is_idle() -> bool:
+        return not await has_work(http, api)
+
+    await until(is_idle, poll_seconds)

@@ -48,7 +48,7 @@ async def lines(stack: Stack) -> list[Figure]:
 
 
 async def first_token(stack: Stack) -> list[Figure]:
-    """Both systems run at once, and take turns, so that a change in the machine's speed cancels."""
+    """Compare the time added to a first token. Chats alternate, so that drift cancels."""
     engine, added = Engine(await stack.simulator(Shape())), dict[System, float]()
     async with (
         start_run(stack, [engine], RELEASED_STOKER) as released,
@@ -59,10 +59,8 @@ async def first_token(stack: Stack) -> list[Figure]:
         chats, direct_ttft = await chats_beside_direct(http, urls, engine)
     for system, of_system in zip((RELEASED_STOKER, STOKER), chats, strict=True):
         added[system] = 1000 * (median(chat.ttft for chat in of_system) - direct_ttft)
-    name, ratio = (
-        "Simulated, idle: added to the first token",
-        added[STOKER] / added[RELEASED_STOKER],
-    )
+    name = "Simulated, idle: added to the first token"
+    ratio = added[STOKER] / added[RELEASED_STOKER]
     return [
         *(Figure(name, each, MILLISECONDS, system=system.name) for system, each in added.items()),
         Figure(f"{name}: relative to the release", ratio, PERCENT, maximum=0.6),

@@ -2,10 +2,8 @@
 
 import asyncio
 import math
-import random
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from statistics import fmean, median
 
 import aiohttp
@@ -23,8 +21,8 @@ from bench.figures import (
     percentile,
 )
 from bench.harness import peers, workloads
-from bench.harness.chat import CHAT_TIMEOUT_SECONDS, Arrivals, run_chats
-from bench.harness.run import start_run
+from bench.harness.chat import Arrivals
+from bench.harness.chat_scenario import Result, Scenario, measure, random_arrivals
 from bench.harness.systems import (
     FLOOD,
     LITELLM,
@@ -37,47 +35,15 @@ from bench.harness.systems import (
 )
 from bench.harness.timeline import Engine
 from bench.harness.workloads import RequestSize
-from bench.processes import CpuMeter
 from bench.simulator.scheduler import Shape
 from bench.stack import Stack
 from cli.engines.launch import CPU_MODEL
 from shared.errors import FatalError
 
-CHAT = RequestSize(input_tokens=80, output_tokens=50)
 # The concurrencies of a sweep, as multiples of the batch size that a flood reached. Just under 1,
 # a client leaves slots free for chats, as Stoker's headroom does.
 SWEEP_FACTORS = (0.95, 0.975, 1.1)
 UNTUNED_CONCURRENCIES = (5, 30)
-
-
-@dataclass(frozen=True, slots=True)
-class Scenario:
-    backlog: Sequence[RequestSize]
-    chats: Arrivals
-    warm_up_seconds: float = 8
-
-    @property
-    def measured_seconds(self) -> float:
-        """Throughput is measured from the end of the warm-up until the last chat arrives."""
-        return self.chats[-1][0]
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    throughput: float  # output tokens per second
-    running: float  # the mean number of running sequences
-    ttfts: list[float]  # in seconds, one for each chat
-    cores: float  # used by the system's own processes, if its deployment lists any
-    token_gaps: list[float]  # in seconds, between the reads of all chats' tokens
-
-    @property
-    def ttft_p95(self) -> float:
-        return percentile(self.ttfts, 0.95)
-
-
-def random_arrivals(count: int, seconds: float, size: RequestSize = CHAT) -> Arrivals:
-    rng = random.Random(0)
-    return [(offset, size) for offset in sorted(rng.uniform(0, seconds) for _ in range(count))]
 
 
 GPU_SCENARIO = Scenario(workloads.typical(10_000), random_arrivals(100, seconds=40))
@@ -103,11 +69,11 @@ class _Comparison:
         self._flood_measured = asyncio.Event()
 
     async def run(self, system: System) -> Result:
-        """Sending a backlog takes much CPU, so every system waits until the flood is measured."""
+        """Measure a system, after the flood: sending a backlog takes CPU time from other runs."""
         if system is not FLOOD:
             await self._flood_measured.wait()
         async with self._idle_engine() as engine:
-            return await _measure(
+            return await measure(
                 self._stack, engine, system, GPU_SCENARIO, on_measured=self._flood_measured.set
             )
 
@@ -169,8 +135,8 @@ async def small_engine(stack: Stack) -> list[Figure]:
     """Measure an engine of 32 slots, where each slot kept free for chats costs more."""
     engine = Engine(await stack.simulator(Shape(slots=32, step_seconds=0.02)))
     scenario = Scenario(GPU_SCENARIO.backlog, random_arrivals(40, seconds=60))
-    flood = await _measure(stack, engine, FLOOD, scenario, with_chats=False)
-    stoker = await _measure(stack, engine, STOKER, scenario)
+    flood = await measure(stack, engine, FLOOD, scenario, with_chats=False)
+    stoker = await measure(stack, engine, STOKER, scenario)
     return _target_figures("Simulated, 32 slots, chats on a backlog of 10,000", stoker, flood)
 
 
@@ -178,9 +144,9 @@ async def kv_cache_bound(stack: Stack) -> list[Figure]:
     """Measure an engine that runs out of KV cache long before it runs out of slots."""
     engine = Engine(await stack.simulator(Shape(kv_tokens=200_000)))
     scenario = Scenario(workloads.generate(1_200, 2_000, range(200, 601)), GPU_SCENARIO.chats)
-    flood = await _measure(stack, engine, FLOOD, scenario, with_chats=False)
-    stoker = await _measure(stack, engine, STOKER, scenario)
-    idle = await _measure(stack, engine, STOKER, Scenario((), random_arrivals(25, 10), 0))
+    flood = await measure(stack, engine, FLOOD, scenario, with_chats=False)
+    stoker = await measure(stack, engine, STOKER, scenario)
+    idle = await measure(stack, engine, STOKER, Scenario((), random_arrivals(25, 10), 0))
     name = "Simulated, chats on a backlog that fills the KV cache"
     figures = _target_figures(name, stoker, flood)
     for case, result in {"with the backlog": stoker, "on an idle engine": idle}.items():
@@ -199,11 +165,11 @@ async def replay_trace(stack: Stack, trace: Arrivals) -> list[Figure]:
     sizes = [size for _, size in trace]
     backlog = sizes * math.ceil(10_000 / len(trace))
     flood_scenario = Scenario(backlog[:4_000], GPU_SCENARIO.chats)
-    flood = await _measure(stack, engine, FLOOD, flood_scenario, with_chats=False)
+    flood = await measure(stack, engine, FLOOD, flood_scenario, with_chats=False)
     seconds = 3 * workloads.total_output_tokens(sizes) / flood.throughput
     chats = [(offset * seconds / trace[-1][0], size) for offset, size in trace]
-    alone = await _measure(stack, engine, STOKER, Scenario((), chats, warm_up_seconds=0))
-    busy = await _measure(stack, engine, STOKER, Scenario(backlog, chats))
+    alone = await measure(stack, engine, STOKER, Scenario((), chats, warm_up_seconds=0))
+    busy = await measure(stack, engine, STOKER, Scenario(backlog, chats))
     name = "Simulated, a trace of chats on a backlog"
     slowdown, relative = busy.ttft_p95 / alone.ttft_p95, busy.throughput / flood.throughput
     return [
@@ -221,7 +187,7 @@ async def real_vllm(stack: Stack) -> list[Figure]:
     for system in [FLOOD, STOKER, STOKER, FLOOD] * 2:
         # A flood's chats wait for the whole backlog, so only the first flood gets any.
         with_chats = system is STOKER or not results[FLOOD]
-        results[system].append(await _measure(stack, engine, system, CPU_SCENARIO, with_chats))
+        results[system].append(await measure(stack, engine, system, CPU_SCENARIO, with_chats))
     name, floods, stokers = "Real vLLM on a CPU, chats on a backlog", *results.values()
     relative = fmean(run.throughput for run in stokers) / fmean(run.throughput for run in floods)
     speedup = median(floods[0].ttfts) / median(ttft for run in stokers for ttft in run.ttfts)
@@ -242,35 +208,6 @@ def _summarize(name: str, system: System, runs: Sequence[Result]) -> Iterator[Fi
     ):
         spread = min(values), max(values)
         yield Figure(f"{name}: {what}", median(values), template, system=system.name, spread=spread)
-
-
-async def _measure(
-    stack: Stack,
-    engine: Engine,
-    system: System,
-    scenario: Scenario,
-    with_chats: bool = True,
-    on_measured: Callable[[], object] = lambda: None,
-) -> Result:
-    """Measure throughput while the chats arrive, call `on_measured`, and wait for the chats."""
-    # On a fast engine the measurement stops here, before the backlog runs out.
-    max_tokens = 0.85 * workloads.total_output_tokens(scenario.backlog) or math.inf
-    async with start_run(stack, [engine], system, scenario.backlog) as run:
-        timeline = run.timeline
-        if scenario.backlog:
-            await timeline.wait_for(1, CHAT_TIMEOUT_SECONDS)
-        start = await timeline.wait_for(max_tokens / 4, scenario.warm_up_seconds)
-        meter = CpuMeter(run.deployment.processes)
-        measuring = asyncio.create_task(timeline.wait_for(max_tokens, scenario.measured_seconds))
-        measuring.add_done_callback(lambda _: on_measured())
-        end, chats = await asyncio.gather(
-            measuring,
-            run_chats(run.deployment.url, engine.model, scenario.chats if with_chats else []),
-        )
-        cores = sum(meter.cores().values())
-    running = fmean(sample.running for sample in timeline.samples_between(start, end))
-    ttfts, gaps = [chat.ttft for chat in chats], [gap for chat in chats for gap in chat.chunk_gaps]
-    return Result(timeline.throughput(start, end), running, ttfts, cores, gaps)
 
 
 def _best_concurrency(sweep: Mapping[int, Result]) -> int:

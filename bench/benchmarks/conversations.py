@@ -26,6 +26,10 @@ from shared import Json
 from stoker.wire.endpoint import Endpoint
 
 ENGINES = 4
+# Each user begins a new conversation when the last one ends, and pauses before each turn.
+USERS, TURNS, MAX_PAUSE_SECONDS = 64, 12, 1.0
+OPENING_TOKENS, QUESTION_TOKENS, ANSWER_TOKENS = 3_000, 60, 40
+WARM_UP_SECONDS, MEASURED_SECONDS = 10, 25
 # All conversations together fill about two thirds of the fleet's caches.
 SHAPE = Shape(slots=64, kv_tokens=100_000, step_seconds=0.02, seconds_per_prompt_token=0.000_1)
 MOONCAKE_SHAPE = Shape(
@@ -34,7 +38,7 @@ MOONCAKE_SHAPE = Shape(
 MOONCAKE_REQUESTS, MOONCAKE_SECONDS = 2_000, 40
 BACKLOG = workloads.typical(3_000)
 # A router's client keeps the backlog to the slots that the conversations leave free.
-BACKLOG_CONCURRENCY = ENGINES * SHAPE.slots - 64
+BACKLOG_CONCURRENCY = ENGINES * SHAPE.slots - USERS
 
 PINNED = System("pinned by hand", FLOOD.start)
 # The last two policies need a session header from the client. No other system gets one.
@@ -44,28 +48,14 @@ ROUTERS = [
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class _Script:
-    """What each of the users does. A user begins a new conversation when the last one ends."""
-
-    users: int = 64
-    turns: int = 12
-    opening_tokens: int = 3_000
-    turn_tokens: int = 60
-    answer_tokens: int = 40
-    max_pause_seconds: float = 1.0
-    warm_up_seconds: float = 10
-    measured_seconds: float = 25
-
-
 @dataclass
 class _Users:
     """Sends streamed chats, and records those that end while `is_measuring`."""
 
     http: aiohttp.ClientSession
-    urls: Sequence[str]  # A conversation always uses the same one.
+    urls: Sequence[str]  # A conversation always uses the same URL,
+    api_keys: Sequence[str]  # and the same key.
     model: str
-    api_keys: Sequence[str]  # Likewise.
     has_session_header: bool
     salt: str = field(default_factory=lambda: secrets.token_hex(4))
     is_measuring: bool = False
@@ -95,13 +85,13 @@ class _Result:
     tokens_per_second: float  # generated, for the backlog too
 
 
-# Plays the users' part, and calls its second argument when the warm-up is over.
-Play = Callable[[_Users, Callable[[], None]], Awaitable[None]]
+# Sends the users' chats, and calls its second argument when the warm-up is over.
+Traffic = Callable[[_Users, Callable[[], None]], Awaitable[None]]
 
 
-async def alone(stack: Stack) -> list[Figure]:
-    play, name = partial(_converse, _Script()), "Simulated, conversations"
-    results = await _race(stack, SHAPE, play, [STOKER, PINNED, RELEASED_STOKER, *ROUTERS])
+async def without_backlog(stack: Stack) -> list[Figure]:
+    name = "Simulated, conversations"
+    results = await _compare(stack, SHAPE, _converse, [STOKER, PINNED, RELEASED_STOKER, *ROUTERS])
     router = max((results[each.name] for each in ROUTERS), key=lambda each: each.turns_per_second)
     ours, pinned = results[STOKER.name], results[PINNED.name]
     turns = ours.turns_per_second
@@ -119,30 +109,31 @@ async def alone(stack: Stack) -> list[Figure]:
 
 
 async def two_keys(stack: Stack) -> list[Figure]:
-    """The work of `alone`, without API keys and then split between two keys."""
+    """The work of `without_backlog`, without API keys and then split between two keys."""
 
     async def start(run_stack: Stack, engines: Sequence[Engine]) -> Deployment:
         deployment = await STOKER.start(run_stack, engines)
         return replace(deployment, api_keys=[await run_stack.key(name) for name in ("a", "b")])
 
-    play, name = partial(_converse, _Script()), "Simulated, conversations"
-    results = await _race(stack, SHAPE, play, [STOKER, System("Stoker with two keys", start)])
+    name = "Simulated, conversations"
+    results = await _compare(
+        stack, SHAPE, _converse, [STOKER, System("Stoker with two keys", start)]
+    )
     one, two = (result.turns_per_second for result in results.values())
     relative = Figure(f"{name}: turns with two keys relative to none", two / one, PERCENT, 0.95)
     return [*_figures(name, results), relative]
 
 
 async def beside_backlog(stack: Stack) -> list[Figure]:
-    """The backlog's prompts share nothing, so all cached tokens are the conversations'."""
-    play = partial(_converse, _Script())
-    results = await _race(stack, SHAPE, play, [STOKER, *ROUTERS], BACKLOG)
+    """Add a backlog. Its prompts share nothing, so all cached tokens are the conversations'."""
+    results = await _compare(stack, SHAPE, _converse, [STOKER, *ROUTERS], BACKLOG)
     return _against_router("Simulated, conversations beside a backlog", results)
 
 
 async def mooncake(stack: Stack, trace: Sequence[MooncakeRequest]) -> list[Figure]:
     """Replay the start of a production trace, sped up."""
-    play = partial(_replay, trace[:MOONCAKE_REQUESTS])
-    results = await _race(stack, MOONCAKE_SHAPE, play, [STOKER, RELEASED_STOKER, *ROUTERS])
+    traffic = partial(_replay, trace[:MOONCAKE_REQUESTS])
+    results = await _compare(stack, MOONCAKE_SHAPE, traffic, [STOKER, RELEASED_STOKER, *ROUTERS])
     return _against_router("Simulated, Mooncake as chats", results)
 
 
@@ -164,28 +155,28 @@ async def real_vllm(stack: Stack) -> list[Figure]:
     ]
 
 
-async def _race(
+async def _compare(
     stack: Stack,
     shape: Shape,
-    play: Play,
+    traffic: Traffic,
     systems: Sequence[System],
     backlog: Sequence[RequestSize] = (),
 ) -> dict[str, _Result]:
     engines = [Engine(await stack.simulator(shape), sample_seconds=0.5) for _ in range(ENGINES)]
-    return {each.name: await _measure(stack, engines, each, play, backlog) for each in systems}
+    return {each.name: await _measure(stack, engines, each, traffic, backlog) for each in systems}
 
 
 async def _measure(
     stack: Stack,
     engines: Sequence[Engine],
     system: System,
-    play: Play,
+    traffic: Traffic,
     backlog: Sequence[RequestSize] = (),
 ) -> _Result:
     async with start_run(stack, engines, system, backlog) as run, session() as http:
         urls = [each.url for each in engines] if system is PINNED else [run.deployment.url]
         keys = run.deployment.api_keys
-        users = _Users(http, urls, engines[0].model, keys, has_session_header=system in ROUTERS[1:])
+        users = _Users(http, urls, keys, engines[0].model, has_session_header=system in ROUTERS[1:])
         samples = run.timeline.samples
         first, started = 0, 0.0
 
@@ -193,7 +184,7 @@ async def _measure(
             nonlocal first, started
             users.is_measuring, first, started = True, len(samples) - 1, time.monotonic()
 
-        await play(users, begin_measuring)
+        await traffic(users, begin_measuring)
         seconds = time.monotonic() - started
         await run.timeline.next_sample()
     turns, cached = len(users.ttfts), samples[-1].cached_tokens - samples[first].cached_tokens
@@ -204,28 +195,28 @@ async def _measure(
     return _Result(turns / seconds, ttft, cached / max(1, turns), hit_rate, generated / seconds)
 
 
-async def _converse(script: _Script, users: _Users, begin_measuring: Callable[[], None]) -> None:
+async def _converse(users: _Users, begin_measuring: Callable[[], None]) -> None:
     async def user(number: int) -> None:
         rng = random.Random(number)
         # The first conversations are shorter, so that not all users begin anew at once.
-        conversation, turns = number, rng.randint(1, script.turns)
+        conversation, turns = number, rng.randint(1, TURNS)
         while True:
-            opening = unique_text(f"Conversation {conversation}", script.opening_tokens)
+            opening = unique_text(f"Conversation {conversation}", OPENING_TOKENS)
             messages = [{"role": "user", "content": opening}]
             for _ in range(turns):
-                await asyncio.sleep(rng.uniform(0, script.max_pause_seconds))
-                await users.chat(conversation, messages, script.answer_tokens)
+                await asyncio.sleep(rng.uniform(0, MAX_PAUSE_SECONDS))
+                await users.chat(conversation, messages, ANSWER_TOKENS)
                 messages += (
-                    {"role": "assistant", "content": unique_text("Answer", script.answer_tokens)},
-                    {"role": "user", "content": unique_text("Question", script.turn_tokens)},
+                    {"role": "assistant", "content": unique_text("Answer", ANSWER_TOKENS)},
+                    {"role": "user", "content": unique_text("Question", QUESTION_TOKENS)},
                 )
-            conversation, turns = conversation + script.users, script.turns
+            conversation, turns = conversation + USERS, TURNS
 
     async with asyncio.TaskGroup() as tasks:
-        running = [tasks.create_task(user(number)) for number in range(script.users)]
-        await asyncio.sleep(script.warm_up_seconds)
+        running = [tasks.create_task(user(number)) for number in range(USERS)]
+        await asyncio.sleep(WARM_UP_SECONDS)
         begin_measuring()
-        await asyncio.sleep(script.measured_seconds)
+        await asyncio.sleep(MEASURED_SECONDS)
         for task in running:
             task.cancel()
 

@@ -3,9 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-import aiohttp
-
-from bench.client import run_batch, session
+from bench.client import finish_batch, session
 from bench.figures import Figure
 from bench.harness import workloads
 from bench.harness.run import run_end_to_end, start_run
@@ -44,15 +42,9 @@ async def _compare(stack: Stack, shape: Shape, bodies: Sequence[Json], name: str
         flood, jobs, batch = await asyncio.gather(
             run_end_to_end(stack, first, FLOOD, bodies),
             run_end_to_end(stack, second, STOKER_COLD_START, bodies),
-            run.measure_end_to_end(_run_as_batch(http, run.deployment.url, bodies)),
+            run.measure_end_to_end(finish_batch(http, run.deployment.url, bodies)),
         )
     return [
         *jobs.compared_with(flood, f"Simulated, {name}, as single jobs", minimum=0.9),
         *batch.compared_with(flood, f"Simulated, {name}, as a batch", minimum=0.9),
     ]
-
-
-async def _run_as_batch(http: aiohttp.ClientSession, api: str, bodies: Sequence[Json]) -> None:
-    async for result in run_batch(http, api, bodies):
-        if result["error"]:
-            raise RuntimeError(f"A line did not succeed: {result}")

@@ -18,8 +18,7 @@ SECOND_KEY_JOBS = 1_000
 class _Owner:
     """The client of one API key."""
 
-    def __init__(self, http: aiohttp.ClientSession, api: str, key: str) -> None:
-        http.headers["Authorization"] = f"Bearer {key}"
+    def __init__(self, http: aiohttp.ClientSession, api: str) -> None:
         self._http = http
         self._jobs = f"{api}/v1/jobs"
 
@@ -49,8 +48,8 @@ async def fairness(stack: Stack, queued: int = 100_000) -> list[Figure]:
     await stack.redis()
     keys = await stack.key("first"), await stack.key("second")
     _, api = await stack.api()
-    async with session() as http_1, session() as http_2:
-        first, second = _Owner(http_1, api, keys[0]), _Owner(http_2, api, keys[1])
+    async with session(keys[0]) as http_1, session(keys[1]) as http_2:
+        first, second = _Owner(http_1, api), _Owner(http_2, api)
         await first.queue(queued)
         await stack.worker(await stack.simulator(SHAPE))
         # Wait until more than a page of jobs has ended, so that the worker is in its steady state.

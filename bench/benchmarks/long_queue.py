@@ -56,13 +56,13 @@ async def fill_queue(store: Store, jobs: int, tokens: int) -> None:
     job = NewJob(
         request,
         MODEL,
-        Size(1, 35),
+        Size(sequences=1, prompt_tokens=35),
         Priority.NORMAL,
-        DAY_SECONDS,
-        DAY_SECONDS,
-        {},
-        DAY_SECONDS,
-        DAY_SECONDS,
+        timeout=DAY_SECONDS,
+        expires_in=DAY_SECONDS,
+        metadata={},
+        keep_job=DAY_SECONDS,
+        keep_events=DAY_SECONDS,
     )
     await for_each(range(jobs), lambda _: store.jobs.submit(job), concurrency=32)
 

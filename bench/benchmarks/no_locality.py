@@ -71,10 +71,8 @@ async def _ttft_p95(
 
         async def chat(number: int, body: Json) -> float:
             await asyncio.sleep(number * CHAT_GAP_SECONDS)
-            url, streamed = (
-                run.deployment.url + Endpoint.CHAT,
-                {"stream": True, "max_tokens": CHAT_TOKENS},
-            )
+            url = run.deployment.url + Endpoint.CHAT
+            streamed = {"stream": True, "max_tokens": CHAT_TOKENS}
             async with open_stream(http, url, body | streamed) as (response, ttft):
                 await response.read()
             return ttft

@@ -72,7 +72,7 @@ async def streams(stack: Stack) -> list[Figure]:
         *figures,
         Figure(f"{name}: Stoker relative to direct", stoker / direct, PERCENT, minimum=0.98),
         Figure(f"{name}: Stoker relative to LiteLLM", stoker / litellm, TIMES, minimum=5),
-        *cpu_figures(f"{name}: CPU per token", results[STOKER].cores, stoker),
+        *_cpu_figures(f"{name}: CPU per token", results[STOKER].cores, stoker),
     ]
 
 
@@ -115,7 +115,7 @@ async def one_token_jobs(stack: Stack, jobs: int = 15_000) -> list[Figure]:
         Figure(f"{name}: direct", direct, JOBS_PER_SECOND),
         Figure(f"{name}: through one worker", stoker, JOBS_PER_SECOND),
         Figure(f"{name}: Stoker relative to direct", stoker / direct, PERCENT, minimum=0.15),
-        *cpu_figures(f"{name}: CPU per batch line", cores, lines_per_second),
+        *_cpu_figures(f"{name}: CPU per batch line", cores, lines_per_second),
     ]
 
 
@@ -135,7 +135,7 @@ async def streaming_engine(stack: Stack) -> Engine:
     return Engine(await stack.simulator(Shape(step_seconds=step)))
 
 
-def cpu_figures(name: str, cores: Mapping[str, float], per_second: float) -> list[Figure]:
+def _cpu_figures(name: str, cores: Mapping[str, float], per_second: float) -> list[Figure]:
     return [
         Figure(f"{name}, {process}", 1e6 * used / per_second, MICROSECONDS)
         for process, used in cores.items()

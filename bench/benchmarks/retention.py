@@ -36,9 +36,8 @@ async def large_results(stack: Stack) -> list[Figure]:
     _, api = await stack.api(model=(MODEL,))
     await stack.worker(await stack.simulator(Shape()))
     store = await stack.enter_async_context(Store(stack.redis_url))
-    first, second = [await stack.enter_async_context(session()) for _ in range(2)]
-    first.headers["Authorization"] = f"Bearer {first_key}"
-    second.headers["Authorization"] = f"Bearer {second_key}"
+    first = await stack.enter_async_context(session(first_key))
+    second = await stack.enter_async_context(session(second_key))
     jobs, count = f"{api}/v1/jobs", 10 * MAX_MEMORY_BYTES // RESULT_BYTES + 1
     ids: dict[int, str] = {}
     counts = Counter[str]()
@@ -92,7 +91,7 @@ async def ended_jobs(stack: Stack, seconds: int = 60) -> list[Figure]:
     redis, count = store.connection.redis, JOBS_PER_SECOND * seconds
 
     async def memory() -> int:
-        sizes = [await redis.memory_usage(key, samples=0) async for key in redis.scan_iter()]
+        sizes = [await redis.memory_usage(name, samples=0) async for name in redis.scan_iter()]
         return sum(size or 0 for size in sizes)
 
     async def run(http: aiohttp.ClientSession, number: int) -> Json:
@@ -101,8 +100,7 @@ async def ended_jobs(stack: Stack, seconds: int = 60) -> list[Figure]:
         return await request_json(http, f"{api}/v1/jobs?wait=60", body)
 
     before = await memory()
-    async with session() as http:
-        http.headers["Authorization"] = f"Bearer {key}"
+    async with session(key) as http:
         jobs = await asyncio.gather(*(run(http, number) for number in range(count)))
     while await redis.exists(keys.ENDED()):  # noqa: ASYNC110
         await asyncio.sleep(1)

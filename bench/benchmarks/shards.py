@@ -15,7 +15,7 @@ from bench.stack import Stack
 from shared import Json
 
 SHARDS, JOBS = 4, 12_000
-MICROSECONDS = "{:,.1f} µs"
+TENTHS_OF_MICROSECONDS = "{:,.1f} µs"
 
 
 async def busiest_shard(stack: Stack) -> list[Figure]:
@@ -32,8 +32,10 @@ async def busiest_shard(stack: Stack) -> list[Figure]:
     for unit, (single, busiest) in {"token": per_token, "job": per_job}.items():
         name = f"Simulated, CPU per {unit}"
         figures += (
-            Figure(f"{name}: one Redis", 1e6 * single, MICROSECONDS),
-            Figure(f"{name}: the busiest of {SHARDS} shards", 1e6 * busiest, MICROSECONDS),
+            Figure(f"{name}: one Redis", 1e6 * single, TENTHS_OF_MICROSECONDS),
+            Figure(
+                f"{name}: the busiest of {SHARDS} shards", 1e6 * busiest, TENTHS_OF_MICROSECONDS
+            ),
             Figure(f"{name}: relative to one Redis", busiest / single, PERCENT, maximum=0.35),
         )
     return figures

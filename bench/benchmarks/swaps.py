@@ -10,7 +10,7 @@ from operator import itemgetter
 
 import aiohttp
 
-from bench.client import for_each, request_json, run_batch, session, start_batch
+from bench.client import finish_batch, for_each, request_json, session, start_batch
 from bench.figures import PERCENT, SECONDS, TIMES, Figure
 from bench.harness import workloads
 from bench.harness.chat import run_chat
@@ -31,7 +31,7 @@ CHAT = RequestSize(80, 5)
 
 
 async def backlog_and_chats(stack: Stack) -> list[Figure]:
-    """Every run has a machine of its own. They mostly wait, and so run at the same time."""
+    """Run all cases at once. Each has a simulated machine of its own, and mostly waits."""
     results = await asyncio.gather(
         *(_backlog(stack, seconds) for seconds in (5, 60)),
         *(_chats(stack, seconds, can_sleep=False) for seconds in (5, 60)),
@@ -50,13 +50,12 @@ async def _backlog(stack: Stack, swap_seconds: float) -> list[Figure]:
     async def through_stoker() -> tuple[float, int]:
         async with _stoker(stack, swap_seconds, can_sleep=False) as api, session() as http:
             began = time.monotonic()
-            async for result in run_batch(http, api, bodies):
-                if result["error"]:
-                    raise RuntimeError(f"A line did not succeed: {result}")
+            await finish_batch(http, api, bodies)
             seconds = time.monotonic() - began
             return seconds, (await _worker(http, api))["swaps"]
 
-    in_arrival_order, sorted_by_hand = _Script(stack, swap_seconds), _Script(stack, swap_seconds)
+    in_arrival_order = _RestartingClient(stack, swap_seconds)
+    sorted_by_hand = _RestartingClient(stack, swap_seconds)
     async with asyncio.TaskGroup() as tasks:
         arrival_run = tasks.create_task(in_arrival_order.run(bodies))
         stoker_run = tasks.create_task(through_stoker())
@@ -110,15 +109,17 @@ def _machine(stack: Stack, swap_seconds: float) -> SimulatedMachine:
 @asynccontextmanager
 async def _stoker(stack: Stack, swap_seconds: float, *, can_sleep: bool) -> AsyncIterator[str]:
     """Yield the URL of an API whose one worker has loaded the first model."""
-    async with stack.inner() as own:
-        await own.redis()
-        _, api = await own.api()
-        await own.worker_with_models(_machine(own, swap_seconds), [*LINES], no_sleep=not can_sleep)
+    async with stack.inner() as inner:
+        await inner.redis()
+        _, api = await inner.api()
+        await inner.worker_with_models(
+            _machine(inner, swap_seconds), [*LINES], no_sleep=not can_sleep
+        )
         await until_workers_ready(api, 1)
         yield api
 
 
-class _Script:
+class _RestartingClient:
     """Sends requests in their order, and restarts the engine whenever the model changes.
 
     Neighbouring requests for one model run together. As for Stoker, the first load is not timed.
@@ -131,16 +132,14 @@ class _Script:
     async def run(self, bodies: Iterable[Json]) -> None:
         began = None
         for model, group in groupby(bodies, itemgetter("model")):
-            async with self._stack.inner() as own:
-                machine, port = _machine(own, self._swap_seconds), free_port()
+            async with self._stack.inner() as inner:
+                machine, port = _machine(inner, self._swap_seconds), free_port()
                 command = [str(machine.folder / "vllm"), "serve", model, f"--port={port}"]
-                _, url = await own.server("engine", command, port, **machine.variables)
+                _, url = await inner.server("engine", command, port, **machine.variables)
                 began = began or time.monotonic()
                 await self._flood(url, neighbours := list(group))
-                self.answered, self.seconds = (
-                    self.answered + len(neighbours),
-                    time.monotonic() - began,
-                )
+                self.answered += len(neighbours)
+                self.seconds = time.monotonic() - began
 
     async def _flood(self, url: str, bodies: Sequence[Json]) -> None:
         async with session() as http:

@@ -13,23 +13,25 @@ import aiohttp
 
 from bench.benchmarks import prefix_batches
 from bench.client import (
+    finish_batch,
     for_each,
-    has_work,
     read_metrics,
     request_json,
-    run_batch,
     session,
     start_batch,
+    until_no_work,
 )
 from bench.figures import MILLISECONDS, PERCENT, Figure, percentile
 from bench.harness import workloads
 from bench.harness.chat import open_stream
 from bench.harness.prefix_workloads import Question, questions_on_documents
+from bench.harness.timeline import sum_of
 from bench.harness.workloads import RequestSize
 from bench.simulator.scheduler import Shape
 from bench.simulator.server import MODEL
 from bench.stack import Stack
 from stoker.wire.endpoint import Endpoint
+from worker.engine.metrics import EngineMetrics
 
 # An answer of 4,000 tokens takes about half a minute.
 FAST_SHAPE = Shape(slots=64, step_seconds=0.005)
@@ -39,7 +41,7 @@ WARM_UP_SECONDS, SHARE_SECONDS = 35, 60
 CHAT_SHAPE = Shape(slots=64, step_seconds=0.02)
 OPEN_CALLS, NEWCOMER_CHATS = 200, 80
 
-RATE, RATE_SECONDS = 60_000, 300
+TOKENS_PER_MINUTE, RATE_SECONDS = 60_000, 300
 
 
 class _Team:
@@ -55,29 +57,25 @@ class _Team:
         return cls(stack, api, engines)
 
     async def member(self, name: str, **limits: Any) -> aiohttp.ClientSession:
-        http = await self._stack.enter_async_context(session())
-        http.headers["Authorization"] = f"Bearer {await self._stack.key(name, **limits)}"
-        await asyncio.sleep(1)  # The API reads the first key.
+        """Create an API key, and return a session that sends it."""
+        http = await self._stack.enter_async_context(session(await self._stack.key(name, **limits)))
+        await asyncio.sleep(1)  # Gives the API time to notice its first key.
         return http
 
     async def usage(self, http: aiohttp.ClientSession) -> tuple[int, int]:
+        """Return the input tokens and the output tokens that the session's key has used."""
         rows = (await request_json(http, f"{self.api}/v1/usage"))["data"]
         return sum(row["input_tokens"] for row in rows), sum(row["output_tokens"] for row in rows)
 
-    async def counters(self) -> tuple[float, float, float]:
-        """The engines' prompt tokens, cached tokens and generated tokens."""
+    async def counters(self) -> EngineMetrics:
+        """Return the metrics of all the engines, added up."""
         async with session() as http:
-            samples = [await read_metrics(http, engine) for engine in self.engines]
-        return (
-            sum(each.prompt_tokens for each in samples),
-            sum(each.cached_tokens for each in samples),
-            sum(each.generation_tokens for each in samples),
-        )
+            return sum_of([await read_metrics(http, engine) for engine in self.engines])
 
     async def output_rate(self, seconds: float) -> float:
-        before, began = (await self.counters())[2], time.monotonic()
+        before, began = (await self.counters()).generation_tokens, time.monotonic()
         await asyncio.sleep(seconds)
-        return ((await self.counters())[2] - before) / (time.monotonic() - began)
+        return ((await self.counters()).generation_tokens - before) / (time.monotonic() - began)
 
     async def flood_rate(self, sizes: Sequence[RequestSize]) -> float:
         """The first engine's speed when it is sent twice what it can run, directly."""
@@ -109,7 +107,7 @@ async def _open_calls(call: Callable[[int], Awaitable[object]], calls: int) -> A
 
 
 async def shares(stack: Stack, weight: int) -> list[Figure]:
-    """The key with the long jobs has the `weight`, and the other has 1."""
+    """Share an engine between a key with long jobs and this `weight`, and a key with short jobs."""
     team = await _Team.start(stack, FAST_SHAPE)
     flood = await team.flood_rate([LONG] + [SHORT] * 100)
     long, short = await team.member("long", weight=weight), await team.member("short")
@@ -120,10 +118,8 @@ async def shares(stack: Stack, weight: int) -> list[Figure]:
     before = (await team.usage(short))[1]
     rate = await team.output_rate(SHARE_SECONDS)
     share = 1 - ((await team.usage(short))[1] - before) / (rate * SHARE_SECONDS)
-    name, fair = (
-        f"Simulated, jobs of 4,000 and 40 tokens, weights {weight} and 1",
-        weight / (weight + 1),
-    )
+    name = f"Simulated, jobs of 4,000 and 40 tokens, weights {weight} and 1"
+    fair = weight / (weight + 1)
     return [
         Figure(f"{name}: the first key's share", share, PERCENT, fair - 0.05, fair + 0.05),
         Figure(f"{name}: throughput relative to a flood", rate / flood, PERCENT, 0.97),
@@ -131,6 +127,7 @@ async def shares(stack: Stack, weight: int) -> list[Figure]:
 
 
 async def newcomer(stack: Stack, *, is_same_key: bool) -> list[Figure]:
+    """Time a person's chats while a script keeps more calls open than the engine has slots."""
     team, rng = await _Team.start(stack, CHAT_SHAPE), random.Random(0)
     script = await team.member("script")
     person = script if is_same_key else await team.member("person")
@@ -156,11 +153,11 @@ async def newcomer(stack: Stack, *, is_same_key: bool) -> list[Figure]:
 
     async with _open_calls(flood, OPEN_CALLS):
         await asyncio.sleep(8)
-        before, began = (await team.counters())[2], time.monotonic()
+        before, began = (await team.counters()).generation_tokens, time.monotonic()
         ttfts = await chat()
-        rate = ((await team.counters())[2] - before) / (time.monotonic() - began)
+        rate = ((await team.counters()).generation_tokens - before) / (time.monotonic() - began)
     step_seconds, p95 = fmean(running) / rate, percentile(ttfts, 0.95)
-    name = f"Simulated, beside 200 calls of another {'end user' if is_same_key else 'key'}"
+    name = f"Simulated, beside {OPEN_CALLS} calls of another {'end user' if is_same_key else 'key'}"
     return [
         Figure(f"{name}: time to first token, p95", p95 * 1_000, MILLISECONDS),
         Figure(f"{name}: the same, in mean steps", p95 / step_seconds, "{:.1f}", maximum=4),
@@ -169,17 +166,21 @@ async def newcomer(stack: Stack, *, is_same_key: bool) -> list[Figure]:
 
 
 async def rate_limit(stack: Stack) -> list[Figure]:
+    """Check that several workers together hold a key to its tokens a minute."""
     team = await _Team.start(stack, CHAT_SHAPE, engine_count=3)
-    limited = await team.member("limited", tokens_per_minute=RATE)
+    limited = await team.member("limited", tokens_per_minute=TOKENS_PER_MINUTE)
     await start_batch(limited, team.api, workloads.request_bodies(workloads.typical(5_000), MODEL))
     await asyncio.sleep(RATE_SECONDS)
-    prompt, _, generated = await team.counters()
-    relative = (prompt + generated) / (RATE * RATE_SECONDS / 60)
+    counters = await team.counters()
+    relative = (counters.prompt_tokens + counters.generation_tokens) / (
+        TOKENS_PER_MINUTE * RATE_SECONDS / 60
+    )
     name = "Simulated, three workers for five minutes: the engines' tokens relative to the rate"
     return [Figure(name, relative, PERCENT, 0.9, 1.1)]
 
 
 async def usage_accuracy(stack: Stack) -> list[Figure]:
+    """Compare a key's usage with the engine's counters, when many clients disconnect early."""
     team, rng = await _Team.start(stack, CHAT_SHAPE), random.Random(0)
     http = await team.member("alice")
 
@@ -194,17 +195,14 @@ async def usage_accuracy(stack: Stack) -> list[Figure]:
                 response.close()
 
     await for_each(list(enumerate(workloads.typical(300))), stream, CHAT_SHAPE.slots)
-    while await has_work(http, team.api):  # noqa: ASYNC110
-        await asyncio.sleep(0.1)
+    await until_no_work(http, team.api, poll_seconds=0.1)
     await asyncio.sleep(1)
-    (input_tokens, output_tokens), (prompt, _, generated) = (
-        await team.usage(http),
-        await team.counters(),
-    )
+    input_tokens, output_tokens = await team.usage(http)
+    counters = await team.counters()
     name = "Simulated, a third of the streams hung up: usage relative to the engine's counter"
     return [
-        Figure(f"{name}, input", input_tokens / prompt, PERCENT, 0.98, 1.02),
-        Figure(f"{name}, output", output_tokens / generated, PERCENT, 0.98, 1.02),
+        Figure(f"{name}, input", input_tokens / counters.prompt_tokens, PERCENT, 0.98, 1.02),
+        Figure(f"{name}, output", output_tokens / counters.generation_tokens, PERCENT, 0.98, 1.02),
     ]
 
 
@@ -217,16 +215,15 @@ async def documents(stack: Stack, lines: int = 12_000) -> list[Figure]:
     )
 
     async def run(http: aiohttp.ClientSession, questions: Sequence[Question]) -> None:
-        async for result in run_batch(http, team.api, (each.body(MODEL) for each in questions)):
-            if result["error"]:
-                raise RuntimeError(f"A line did not succeed: {result}")
+        await finish_batch(http, team.api, (each.body(MODEL) for each in questions))
 
     async def measure(keys: Sequence[aiohttp.ClientSession]) -> tuple[float, float]:
         before, began = await team.counters(), time.monotonic()
         parts = [[q for q in file if q.document % len(keys) == n] for n in range(len(keys))]
         await asyncio.gather(*map(run, keys, parts))
         seconds, after = time.monotonic() - began, await team.counters()
-        return seconds, (after[1] - before[1]) / (after[0] - before[0])
+        cached = after.cached_tokens - before.cached_tokens
+        return seconds, cached / (after.prompt_tokens - before.prompt_tokens)
 
     one_seconds, one_hit_rate = await measure(members[:1])
     two_seconds, two_hit_rate = await measure(members[1:])

@@ -178,9 +178,7 @@ async def _send_back_to_back(
 
     async def send(bodies: Sequence[Json], nearly_done: asyncio.Event) -> None:
         remaining = len(bodies)
-        async for result in run_batch(http, api, bodies):
-            if result["error"]:
-                raise RuntimeError(f"A line did not succeed: {result}")
+        async for _ in run_batch(http, api, bodies):
             if (remaining := remaining - 1) <= overlap:
                 nearly_done.set()
 

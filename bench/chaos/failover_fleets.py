@@ -32,9 +32,7 @@ class _FailoverFleet(Fleet):
         for gpu in range(GPUS):
             fleet.workers.append(await fleet._start_worker(stack, gpu, stack.redis_url))
         for _ in range(APIS):
-            api, url = await stack.api(model=cls.models, keep_events=3_600, grace=1)
-            fleet.apis.append(api)
-            fleet.urls.append(url)
+            await fleet._start_api(stack, stack.redis_url)
         return fleet
 
     async def inject(self, fault: Fault) -> None:

@@ -64,10 +64,8 @@ class Fleet:
             fleet.workers.append(await fleet._start_worker(stack, gpu, redis))
         for _ in range(APIS):
             relay, redis = await stack.relay()
-            api, url = await stack.api(redis=redis, model=cls.models, keep_events=3_600, grace=1)
             fleet.relays.append(relay)
-            fleet.apis.append(api)
-            fleet.urls.append(url)
+            await fleet._start_api(stack, redis)
         return fleet
 
     async def inject(self, fault: Fault) -> None:
@@ -105,11 +103,17 @@ class Fleet:
                     relay.leave_half_open()
 
     def counts(self) -> dict[str, int]:
+        """Count the events that only this kind of fleet has, by their names in the report."""
         return {}
 
     def check(self) -> None:
         for child in (self.redis, *self.apis, *self.workers, *self.engines):
             child.check()
+
+    async def _start_api(self, stack: Stack, redis: str) -> None:
+        api, url = await stack.api(redis=redis, model=self.models, keep_events=3_600, grace=1)
+        self.apis.append(api)
+        self.urls.append(url)
 
     async def _start_worker(self, stack: Stack, gpu: int, redis: str) -> Child:
         engine, url = await stack.simulator_process(SHAPE)

@@ -26,7 +26,7 @@ class Report:
     requests: Counter[str | None]  # proxied requests, by outcome
     pauses: list[float]
     restarts: list[float]  # of unstreamed jobs
-    counts: dict[str, int]  # of what happens only in this kind of fleet
+    counts: dict[str, int]  # see `Fleet.counts`
     after_promotions: list[float]  # the seconds until every open stream went on
     recoveries: dict[FaultKind, list[float]] = field(default_factory=lambda: defaultdict(list))
 
@@ -63,13 +63,15 @@ async def run(stack: Stack, seed: int, jobs: int, faults: int, kind: type[Fleet]
         gpu_faults, (record for record in single_jobs if not record.is_streamed)
     )
     report = Report(
-        findings,
-        sum(map(_was_resumed, single_jobs)),
-        requests,
-        checker.pauses(single_jobs),
-        list(restarts),
-        fleet.counts(),
-        [checker.recovery_seconds(at, single_jobs) or 0 for at in fleet.promoted_at],
+        findings=findings,
+        resumed=sum(map(_was_resumed, single_jobs)),
+        requests=requests,
+        pauses=checker.pauses(single_jobs),
+        restarts=list(restarts),
+        counts=fleet.counts(),
+        after_promotions=[
+            checker.recovery_seconds(at, single_jobs) or 0 for at in fleet.promoted_at
+        ],
     )
     for fault, at in injected_at.items():
         if seconds := checker.recovery_seconds(at, single_jobs):

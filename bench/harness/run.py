@@ -56,8 +56,7 @@ class Run:
         started, ended = (
             (jobs.first_start, jobs.last_finish) if jobs else (started, time.monotonic())
         )
-        for _ in range(2):  # The first sample may have been requested before the last answer.
-            await self.timeline.next_sample()
+        await self.timeline.until_up_to_date()
 
         busy_samples = []
         for index, at in enumerate(self.timeline.times):

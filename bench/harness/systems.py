@@ -1,6 +1,5 @@
 """The systems under test: the ways to put a backlog, and chats, in front of some engines."""
 
-import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,11 +12,11 @@ import aiohttp
 
 from bench.client import (
     for_each,
-    has_work,
     request_json,
     retry_server_errors,
     session,
     start_batch,
+    until_no_work,
 )
 from bench.harness import peers
 from bench.harness.timeline import Engine
@@ -160,8 +159,7 @@ async def _start_without_workers(stack: Stack, engines: Sequence[Engine]) -> Dep
             await for_each(bodies, submit, concurrency=16)
             for engine in engines:
                 await stack.worker(engine.url)
-            while await has_work(http, api):  # noqa: ASYNC110
-                await asyncio.sleep(1)
+            await until_no_work(http, api, poll_seconds=1)
             return _job_times([await request_json(http, f"{api}/v1/jobs/{id_}") for id_ in ids])
 
     return Deployment(api, send)

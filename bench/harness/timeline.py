@@ -58,6 +58,11 @@ class Timeline:
         self._sampled.clear()
         await self._sampled.wait()
 
+    async def until_up_to_date(self) -> None:
+        """Wait for a sample that was requested after this call. The next one may not have been."""
+        await self.next_sample()
+        await self.next_sample()
+
     async def wait_for(self, tokens: float = math.inf, seconds: float = math.inf) -> float:
         """Wait until `tokens` are generated or `seconds` have passed, and return the count."""
         deadline = time.monotonic() + seconds
@@ -124,11 +129,12 @@ class Sampler:
                 samples, now = await asyncio.gather(*reads), time.monotonic()
                 for timeline, sample in zip(self.per_engine, samples, strict=True):
                     timeline.add(now, sample)
-                self.total.add(now, _sum(samples))
+                self.total.add(now, sum_of(samples))
                 await asyncio.sleep(self._engines[0].sample_seconds)
 
 
-def _sum(samples: Sequence[EngineMetrics]) -> EngineMetrics:
+def sum_of(samples: Sequence[EngineMetrics]) -> EngineMetrics:
+    """Add up the gauges and counters of several engines."""
     return EngineMetrics(
         running=sum(sample.running for sample in samples),
         waiting=sum(sample.waiting for sample in samples),

@@ -21,6 +21,15 @@ def test_no_names_select_the_default_set_and_all_selects_everything():
     assert {*DEFAULT_SET, *NEVER_REPEATED} <= set(selected("all"))
 
 
+def test_a_file_adds_its_benchmarks_to_the_default_set(tmp_path):
+    (path := tmp_path / "trace.jsonl").write_text(
+        '{"timestamp":0,"hash_ids":[1],"output_length":9}'
+    )
+    added = ["mooncake-batch", "mooncake-chats"]
+    assert selected(f"--mooncake={path}") == [*DEFAULT_SET, *added]
+    assert selected("mooncake", f"--mooncake={path}") == added
+
+
 def test_a_prefix_selects_its_family_unless_it_is_a_name_itself():
     assert selected("backlog") == [name for name in BENCHMARKS if name.startswith("backlog-")]
     assert selected("chats") == ["chats"]
