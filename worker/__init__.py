@@ -1,1 +1,1 @@
-"""The worker: claims jobs from the queue and runs them on one vLLM server. Not a public API."""
+"""The worker: claims jobs from the queue and runs them on vLLM. Not a public API."""

@@ -17,10 +17,10 @@ from worker.attempt_trace import AttemptTrace
 from worker.attempt_usage import AttemptUsage
 from worker.engine import errors
 from worker.engine.breaker import CircuitBreaker
-from worker.engine.client import Engine, OnChoices
+from worker.engine.client import Engine
 from worker.engine.monitor import Monitor
 from worker.engine.probes import Route
-from worker.engine.streams import OPENING_CHUNKS
+from worker.engine.streams import OPENING_CHUNKS, OnChoices
 from worker.publisher import DeltaBuffer, Publisher
 from worker.resume.resumer import Resumer
 
@@ -99,10 +99,12 @@ class Attempt:
         if self._task:
             self.abort(self._judge_lost_engine(may_have_crashed=True))
 
-    def _publish(self, choices: list[Json], envelope: Json, usage: Json | None, ids: str) -> None:
+    def _publish(
+        self, choices: list[Json], envelope: Json, usage: Json | None, token_ids: str
+    ) -> None:
         self._note_output()
         self.usage.note_chunks(len(choices), usage or envelope.get("usage"))
-        self.deltas.add(choices, envelope, usage, ids)
+        self.deltas.add(choices, envelope, usage, token_ids)
 
     def _publish_events(self, events: list[Json], text: str) -> None:
         self._note_output()
@@ -116,7 +118,10 @@ class Attempt:
         self._deps.publisher.schedule(self.deltas)
 
     async def _send(self, request: Request, on_choices: OnChoices) -> Outcome:
-        """Send a request. A failure that is the engine's fault is `Requeued` or `Crashed`."""
+        """Send a request, and once more if worker/blame.py says so and nothing has been streamed.
+
+        A failure that is the engine's fault is returned as `Requeued` or `Crashed`.
+        """
         chunks_before = self.deltas.chunk_count
         outcome = await self._send_once(request, on_choices)
         if blame.should_resend_once(outcome) and self.deltas.chunk_count == chunks_before:
@@ -125,15 +130,16 @@ class Attempt:
 
     async def _send_once(self, request: Request, on_choices: OnChoices) -> Outcome:
         monitor, route = self._deps.monitor, Route(request.endpoint, request.stream)
-        aborts, sent_at = monitor.aborts, time.monotonic()
+        aborts_before, sent_at = monitor.aborts, time.monotonic()
         self.heard_at = sent_at
         self.usage.note_sent()
         engine, headers = self._deps.engine, self.trace.headers
         outcome = await engine.answer(request, on_choices, self._publish_events, headers)
         if isinstance(outcome, Succeeded):
             self._deps.breaker.record_success(route)
-            must_check = outcome.may_hide_abort and aborts is not None
-            if must_check and await monitor.count_aborts() != aborts:
+            # On some routes, an answer that vLLM has aborted looks complete.
+            must_check = outcome.may_hide_abort and aborts_before is not None
+            if must_check and await monitor.count_aborts() != aborts_before:
                 outcome = errors.ABORTED
             elif outcome.last_events:
                 self._publish_events(list(outcome.last_events), "")

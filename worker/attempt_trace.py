@@ -82,7 +82,7 @@ class AttemptTrace:
                 return level, f"failed with {error.status} ({error.code})."
             case RetryableError(cause=cause):
                 return logging.WARNING, f"had a failed attempt. {cause}"
-            case Crashed() if self._claim.crash_count >= CRASHES_TO_RUN_GROUPED:
+            case Crashed() if claim.crash_count >= CRASHES_TO_RUN_GROUPED:
                 return logging.WARNING, "was running in yet another engine crash, and may be why."
             case Crashed():
                 return level, "was running when its engine crashed or hung."

@@ -6,7 +6,8 @@ from shared.store.claims import Claim
 from stoker.wire.usage import tokens_of
 from worker.engine.stats import EngineStats
 
-# A running answer's charge is raised each time that it has grown by this many tokens a sequence.
+# A heartbeat reports an answer's output, which is charged to its owner's token limits, each time
+# the answer has grown by this many tokens a sequence.
 REPORT_STEP_TOKENS = 128
 
 
@@ -33,7 +34,7 @@ class AttemptUsage:
         self._chunks += 1
 
     def so_far(self) -> PartialUsage | None:
-        """None if the request has not been sent."""
+        """The tokens used so far, or None if the request has not been sent."""
         if self._steps_when_sent is None:
             return None
         input_tokens, output_tokens = tokens_of({"usage": self._usage})

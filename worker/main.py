@@ -92,8 +92,16 @@ async def _work(
                     _restart_on_store_error("Looking for queued work", watch_idle),
                 ]
                 if own_engines:
-                    parts = partitions, own_engines, worker, monitor, admission, swap
-                    swapper = Swapper(*parts, settings.hang_timeout, heartbeat.hurry_if_changed)
+                    swapper = Swapper(
+                        partitions,
+                        own_engines,
+                        worker,
+                        monitor,
+                        admission,
+                        swap,
+                        settings.hang_timeout,
+                        on_change=heartbeat.hurry_if_changed,
+                    )
                     coroutines.append(swapper.run())
                 background_tasks = [tasks.create_task(each) for each in coroutines]
                 await worker.run()

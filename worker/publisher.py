@@ -23,7 +23,7 @@ from shared.waiting import retry_until_available
 from stoker.wire.event import Delta
 
 MAX_BUFFERS_PER_CALL = 256
-# In one call. A chat's role and its first token are two deltas, which must not wait for each other.
+# One call takes two deltas of a buffer, so that a chat's role and its first token go out together.
 MAX_DELTAS_PER_BUFFER = 2
 # A delta's text passes through a Lua script, so longer text is split over several deltas.
 MAX_DELTA_CHARS = 4_096
@@ -106,7 +106,7 @@ class _Outbox:
 
 
 class Publisher:
-    """Each partition has its own calls, so a shard that is down holds up only its own streams."""
+    """Publishes to each partition separately, so a shard that is down delays only its streams."""
 
     def __init__(self) -> None:
         self._outboxes = defaultdict[int, _Outbox](_Outbox)

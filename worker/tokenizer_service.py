@@ -1,4 +1,4 @@
-"""Answers the API's requests for the engine's tokenizer. They need no slot, so no claim either."""
+"""Answers the API's requests for the engine's tokenizer. They need no slot, and are not claimed."""
 
 import asyncio
 import logging

@@ -17,7 +17,7 @@ from bench.simulator.scheduler import Shape
 from bench.simulator.server import MODEL
 from bench.stack import Stack
 from shared import Json
-from worker.admission.headroom import INTERACTIVE_MEMORY
+from worker.admission.headroom import INTERACTIVE_MEMORY_SECONDS
 
 PROMPTS, ANSWER_TOKENS = 2_000, 300
 BACKGROUND_CHATS = 100
@@ -49,7 +49,8 @@ async def long_list(stack: Stack) -> list[Figure]:
 
         stoker = await run.measure_end_to_end(send_list())
         idle = median(await _ttfts(http, f"{api}/v1/chat/completions", _CHAT))
-        await asyncio.sleep(INTERACTIVE_MEMORY)  # The workers stop keeping headroom meanwhile.
+        # The workers stop keeping headroom meanwhile.
+        await asyncio.sleep(INTERACTIVE_MEMORY_SECONDS)
         async with asyncio.TaskGroup() as tasks:
             second_list = tasks.create_task(send_list())
             await asyncio.sleep(5)

@@ -1,7 +1,7 @@
 """Benchmarks shrunk to seconds, so that a change in Stoker cannot break them unnoticed.
 
-Only exact targets, such as a count of correct answers, are checked. Benchmarks that
-measure for a fixed time are left out: on a busy machine, a short period may see no work.
+Only exact targets, such as a count of correct answers, are checked. Benchmarks that measure for a
+fixed time are left out: on a busy machine, a short period may see no work.
 """
 
 from functools import partial

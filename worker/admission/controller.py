@@ -13,7 +13,7 @@ from shared.models.job import UNLIMITED_TOKENS, Capacity, Size
 from shared.settings import READING_SPEED
 from stoker.wire.job import Priority
 from worker.admission.deferral import MAX_DEFERRAL_SECONDS, DeferralAllowance
-from worker.admission.headroom import INTERACTIVE_MEMORY, Headroom, is_nearly_full
+from worker.admission.headroom import Headroom, has_recent_interactive, is_nearly_full
 from worker.admission.in_flight import InFlight, InFlightJob
 from worker.admission.limit import REFILL_SECONDS, UNSEEN_SECONDS, Limit, LimitState
 from worker.admission.prefill import PrefillThrottle
@@ -203,16 +203,17 @@ class AdmissionController:
         return min(free, self._max_running - self.in_flight) if self._max_running else free
 
     def _extra_newcomer_sequences(self, now: float) -> int:
+        """The sequences that a newcomer may displace: those of interactive jobs that still wait."""
         if self.in_flight >= (self._max_running or math.inf):
             return 0
         return sum(job.sequences for _, job in self._headroom.waiting_interactive(now))
 
     def _prefill_budget_left(self, now: float) -> int:
         lag = min(now - self.stats.changed_at, USUAL_SAMPLE_SECONDS) + 2 * REFILL_SECONDS
-        # Deferred prompts wait for their grammar first. While chats come they get no extra budget,
-        # since vLLM does not show which of them are ready, and so would go before a chat.
-        has_chats = self._in_flight.seconds_since_interactive(now) < INTERACTIVE_MEMORY
-        if self._limit.deferred and not has_chats:
+        # Deferred prompts wait for their grammar first, and so get extra budget. They get none
+        # while interactive jobs arrive: vLLM does not show which deferred prompts are ready, and
+        # the ready ones would go first.
+        if self._limit.deferred and not has_recent_interactive(self._in_flight, now):
             lag += MAX_DEFERRAL_SECONDS
         budget = PREFILL_BUDGET_TOKENS + int(self.stats.input_rate.per_second(now) * lag)
         return budget - self._in_flight.pending_tokens

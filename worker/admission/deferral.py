@@ -22,7 +22,7 @@ class DeferralAllowance:
         self._growth = Rate(memory_seconds=1.0)  # of the running batch
 
     def count(self, progress: Progress, completions_per_second: float, now: float) -> int:
-        """How many of the waiting requests are no sign of a full engine."""
+        """How many of the waiting requests wait for a grammar, and not for a full engine."""
         self._growth.add(progress.after.running - progress.before.running, now)
         starts_per_second = completions_per_second + max(0, self._growth.per_second(now))
         allowance = MIN_ALLOWANCE + int(starts_per_second * MAX_DEFERRAL_SECONDS)

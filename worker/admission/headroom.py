@@ -19,8 +19,8 @@ HEADROOM_SHARE = 0.04
 # The share of the KV cache that background jobs leave free. Answers grow into it too, and a request
 # that vLLM has preempted for lack of cache would go before a new interactive job.
 CACHE_HEADROOM_SHARE = 0.07
-# Seconds for which headroom is kept after an interactive job.
-INTERACTIVE_MEMORY = 30.0
+# The headroom and the prefill throttle stay in force for this long after an interactive job.
+INTERACTIVE_MEMORY_SECONDS = 30.0
 # While the ceiling is explored, background jobs gain one more headroom's worth of slots in this
 # time. If they came all at once, their prompts would delay the next interactive job.
 EXPLORE_STEP_SECONDS = 1.0
@@ -41,7 +41,8 @@ class Headroom:
         if (ceiling := self._limit.ceiling(now)) and self._is_needed(ceiling, now):
             explore_steps = self._limit.ceiling_overdue_seconds(now) / EXPLORE_STEP_SECONDS
             limit = min(
-                limit, _minus_headroom(ceiling) + math.ceil(_slots(ceiling) * explore_steps)
+                limit,
+                _minus_headroom(ceiling) + math.ceil(_headroom_slots(ceiling) * explore_steps),
             )
         limit += self._limit.deferred
         if self._max_running and self._is_needed(self._max_running, now):
@@ -63,7 +64,7 @@ class Headroom:
             return
         older = self._in_flight.sequences
         # If the ceiling has just fallen, many more jobs are beyond it, and most are far along.
-        allowance = _slots(ceiling) + max_margin(ceiling) + self._limit.deferred
+        allowance = _headroom_slots(ceiling) + max_margin(ceiling) + self._limit.deferred
         for job_id, job in self._in_flight.newest_first():
             older -= job.sequences
             allowance -= job.sequences if job.is_preemptible else 0
@@ -86,10 +87,8 @@ class Headroom:
 
     def _cache_limit(self, now: float) -> float:
         """How many sequences like those now running would leave the cache's headroom free."""
-        usage, running = (
-            self._stats.metrics and self._stats.metrics.kv_usage,
-            self._limit.last_capacity,
-        )
+        usage = self._stats.metrics and self._stats.metrics.kv_usage
+        running = self._limit.last_capacity
         if not usage or usage < 1 / 2 or not self._is_needed(max(1, running), now):
             return math.inf
         return max(1, round(running * (1 - CACHE_HEADROOM_SHARE) / usage))
@@ -100,19 +99,22 @@ class Headroom:
         On a small engine, one whole slot is more than HEADROOM_SHARE, so it is kept for a shorter
         time. With 8 slots it is 12.5% of the engine, and is kept for 9.6 s.
         """
-        seconds = INTERACTIVE_MEMORY * HEADROOM_SHARE * ceiling / _slots(ceiling)
+        seconds = INTERACTIVE_MEMORY_SECONDS * HEADROOM_SHARE * ceiling / _headroom_slots(ceiling)
         return self._in_flight.seconds_since_interactive(now) < seconds
 
 
+def has_recent_interactive(in_flight: InFlight, now: float) -> bool:
+    return in_flight.seconds_since_interactive(now) < INTERACTIVE_MEMORY_SECONDS
+
+
 def is_nearly_full(in_flight: int, ceiling: int) -> bool:
-    """True within twice the headroom of the ceiling, since some sequences have just ended."""
-    return in_flight >= max(1, ceiling - 2 * _slots(ceiling))
+    """Whether `in_flight` is within two headrooms of the ceiling. Some have always just ended."""
+    return in_flight >= max(1, ceiling - 2 * _headroom_slots(ceiling))
 
 
-def _slots(ceiling: int) -> int:
-    """The size of the headroom."""
+def _headroom_slots(ceiling: int) -> int:
     return math.ceil(ceiling * HEADROOM_SHARE)
 
 
 def _minus_headroom(ceiling: int) -> int:
-    return max(1, ceiling - _slots(ceiling))
+    return max(1, ceiling - _headroom_slots(ceiling))

@@ -70,7 +70,7 @@ class InFlight:
         return before - self.sequences
 
     def mark_prefilled(self, running: int) -> None:
-        """vLLM starts requests in order, so the oldest `running` sequences no longer wait."""
+        """Count the oldest `running` sequences as prefilled: vLLM starts requests in order."""
         not_running = self.sequences - running
         for job in reversed(self._jobs.values()):
             if not_running <= 0:

@@ -55,7 +55,8 @@ class Limit:
         self._stats = stats
         self._state = LimitState.RISING  # as of the last sample
         self._margin: float = MAX_SMALL_MARGIN
-        self._ceiling = self.last_capacity = 0
+        self.last_capacity = 0  # the sequences that the engine served at the last sample
+        self._ceiling = 0
         self._full_at = -math.inf
         self._ceiling_when_full = self._stable_ceiling = 0
 
@@ -64,10 +65,11 @@ class Limit:
         return LimitState.EXPLORING if is_exploring else self._state
 
     def ceiling(self, now: float) -> int | None:
-        """None unless the engine has been full recently."""
+        """What the engine served when it was last full, or None unless that was recent."""
         return self._ceiling if self.ceiling_overdue_seconds(now) < CEILING_MEMORY_SECONDS else None
 
     def stable_ceiling(self, now: float) -> int | None:
+        """The ceiling, if exploring has found it unchanged. Such a ceiling is kept for longer."""
         is_recent = now - self._full_at < STABLE_CEILING_MEMORY_SECONDS
         return self._ceiling if is_recent and self._ceiling == self._stable_ceiling else None
 

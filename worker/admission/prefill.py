@@ -13,7 +13,7 @@ A worker throttles only its own jobs, for its own streams. No I/O, and time is p
 import math
 
 from shared.models.job import SHORT_PROMPT_TOKENS
-from worker.admission.headroom import INTERACTIVE_MEMORY
+from worker.admission.headroom import has_recent_interactive
 from worker.admission.in_flight import InFlight, InFlightJob
 from worker.admission.step_cost import StepCostModel
 from worker.engine.stats import EngineStats, Progress
@@ -54,19 +54,22 @@ class PrefillThrottle:
 
     @property
     def prompt_cost_cap(self) -> int:
-        """The most tokens that a prompt must wait for, since the lead covers only one prompt."""
+        """The most tokens of allowance that a prompt needs in order to start.
+
+        The lead is capped at about the last prompt's prefill, so a longer prompt could never start.
+        """
         return max(SHORT_PROMPT_TOKENS, self._last_prompt_tokens)
 
     @property
     def is_measuring(self) -> bool:
-        """Streams are behind, and only a step without prefill can show whether prefill is why."""
+        """Whether prefill is paused to time a decode step, which shows why streams are behind."""
         is_behind = self._in_flight.interactive_sequences > 0 and self._lead_seconds < 0
         return is_behind and not self._costs.decode_step_seconds
 
     def allowed_tokens(self, now: float) -> float:
         """The prompt tokens that background jobs may add to those that wait for prefill."""
         cost = self._costs.prompt_token_seconds
-        is_needed = self._in_flight.seconds_since_interactive(now) < INTERACTIVE_MEMORY
+        is_needed = has_recent_interactive(self._in_flight, now)
         if not (is_needed and self._reading_speed and cost):
             return math.inf
         tokens = SLACK_TOKENS * self._target_token_seconds / cost - self._in_flight.pending_tokens
@@ -83,7 +86,8 @@ class PrefillThrottle:
         slack = SLACK_TOKENS * self._target_token_seconds
         if now - self._long_prompt_started_at > MAX_DELAY_SECONDS:
             return self.prompt_cost_cap
-        if not self._costs.decode_step_seconds:  # Until it is timed, `cost` is far too high.
+        # Until a decode step has been timed, `cost` includes decoding, and is far too high.
+        if not self._costs.decode_step_seconds:
             return 0 if self._lead_seconds < -slack else math.inf
         return (slack + self._lead_seconds) / cost - self._in_flight.pending_tokens
 

@@ -21,15 +21,16 @@ from worker.engine.http import TRANSPORT_ERRORS, Http, body_of, never_connected
 from worker.engine.metrics import EngineMetrics, parse_metrics
 from worker.engine.pacing import ReadPacer
 from worker.engine.replies import ReplyReader
-from worker.engine.streams import OnChoices as OnChoices
-from worker.engine.streams import OnEvents, stream_for
+from worker.engine.streams import OnChoices, OnEvents, stream_for
 
 # No read timeout: a job may produce nothing for as long as its own `timeout` allows.
 JOB_TIMEOUTS = httpx.Timeout(None, connect=10)
 # Seconds for a health check or a metrics poll. That is far longer than a busy engine takes, and
 # short enough for a frozen engine's jobs to be requeued within ten seconds.
 POLL_TIMEOUT_SECONDS = 7.0
+# Why an engine is down while the worker has no model loaded.
 NOT_LOADED = "the worker is starting it"
+_DOWN = Requeued("the engine is down")
 # With --sse-keep-alive-interval, vLLM sends SSE comments even while its engine hangs.
 _SSE_COMMENTS = re.compile(rb"(:[^\n]*\n+)+")
 
@@ -48,7 +49,7 @@ class EngineSilentError(EngineDownError):
 
 class Engine:
     def __init__(self, url: str | None, key: str | None = None) -> None:
-        """A worker that starts its own engines has no URL until the first has loaded."""
+        """`url` is None for a worker that starts its own engines, which calls `set_url` later."""
         self.answered_at = -math.inf  # when the engine last sent a chunk or a whole answer
         self.http = Http("", key)
         self._reader, self._pacer = ReplyReader(), ReadPacer()
@@ -105,7 +106,7 @@ class Engine:
     ) -> Outcome:
         """Run a request. Cancelling the call closes the socket, and vLLM aborts the request."""
         if not self.address:
-            return Requeued("the engine is down")
+            return _DOWN
         adapter, body, headers = ADAPTERS[request.endpoint], request.body, dict(headers or {})
         if adapter.file_field:
             headers["content-type"], body = as_form(body, adapter.file_field)
@@ -118,15 +119,15 @@ class Engine:
                         stream = stream_for(request, on_choices, on_events)
                         paced = self._pacer.reads(body_of(reply), lambda: stream.has_begun)
                         async with aclosing(paced):
-                            return await self._reader.stream(stream, self._noting_life(paced))
+                            return await self._reader.stream(stream, self._noting_progress(paced))
                     # A hung engine still tokenizes, so such a reply is no sign of progress.
                     reads = reply.aiter_raw()
                     if adapter.needs_slot and reply.is_success:
-                        reads = self._noting_life(reads)
+                        reads = self._noting_progress(reads)
                     return await self._reader.whole(request, reply.status_code, reads)
         except TRANSPORT_ERRORS as error:
             if never_connected(error):
-                return Requeued("the engine is down")
+                return _DOWN
             return errors.bad_answer("The connection to the engine was cut.")
 
     @contextmanager
@@ -144,8 +145,8 @@ class Engine:
         finally:
             self._request_ids_in_use.discard(request_id)
 
-    async def _noting_life(self, reads: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Yield a reply's bytes, and record that the engine is alive for the watchdog."""
+    async def _noting_progress(self, reads: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Yield a reply's bytes, and set `answered_at`, by which the watchdog sees progress."""
         async for read in reads:
             if not _SSE_COMMENTS.fullmatch(read):
                 self.answered_at = time.monotonic()

@@ -19,8 +19,12 @@ TIMEOUTS = httpx.Timeout(60, connect=10)
 # restart with other defaults in this time.
 DEFAULTS_TTL_SECONDS = 3.0
 _PROMPT_FIELDS = (
-    *("model", "prompt", "messages", "chat_template_kwargs"),
-    *("continue_final_message", "add_generation_prompt"),
+    "model",
+    "prompt",
+    "messages",
+    "chat_template_kwargs",
+    "continue_final_message",
+    "add_generation_prompt",
 )
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -76,7 +80,7 @@ class Inspector:
     async def tokenize(self, body: Json) -> Tokenized:
         """Return the prompt tokens that the engine makes of a chat or a completion."""
         prompt = {field: body[field] for field in _PROMPT_FIELDS if body.get(field) is not None}
-        return await self._post("/tokenize", prompt, Tokenized)
+        return await self._post(Endpoint.TOKENIZE, prompt, Tokenized)
 
     async def renders_as(self, chat: Json, token_ids: list[int]) -> bool:
         """Whether the chat renders to exactly these tokens. False if the template refuses it."""
@@ -87,7 +91,7 @@ class Inspector:
 
     async def detokenize(self, model: str, token_ids: list[int]) -> str:
         body = {"model": model, "tokens": token_ids}
-        return (await self._post("/detokenize", body, _Detokenized)).prompt
+        return (await self._post(Endpoint.DETOKENIZE, body, _Detokenized)).prompt
 
     async def defaults(self, model: str, max_model_len: int) -> GenerationDefaults:
         """Return the model's generation defaults. A failure is cached like a result."""

@@ -63,14 +63,14 @@ class EngineMetrics:
 
 
 def parse_metrics(page: bytes) -> EngineMetrics | None:
-    """Returns None, and not zeros, if the page lacks the gauges, as under --disable-log-stats."""
+    """Parse one sample. Returns None if the page lacks the gauges, as under --disable-log-stats."""
     series: dict[bytes, list[float]] = defaultdict(list)
     page = b"\n" + page
     for name, value in _SERIES.findall(page):
         series[name].append(float(value))
     if not series[b"num_requests_running"] or not series[b"num_requests_waiting"]:
         return None
-    # Data parallelism gives a series for each engine. Older versions have only the second names.
+    # Data parallelism gives a series for each engine. Older versions have only the name after `or`.
     kv_usage = series[b"kv_cache_usage_perc"] or series[b"gpu_cache_usage_perc"]
     cached = series[b"prompt_tokens_cached_total"] or series[b"prefix_cache_hits_total"]
     cache_labels = _CACHE_CONFIG.findall(page)
@@ -93,8 +93,8 @@ def parse_metrics(page: bytes) -> EngineMetrics | None:
 
 @lru_cache(maxsize=1)
 def _cache_config(label_text: bytes) -> CacheConfig:
-    """From vLLM 0.35, `gpu_memory_utilization` is None by default, which means all memory."""
     labels = dict(_LABEL.findall(label_text))
+    # From vLLM 0.35, this is "None" by default, which means all memory.
     share = labels.get(b"gpu_memory_utilization", b"")
     return CacheConfig(
         memory_share=float(share) if re.fullmatch(rb"\d(\.\d+)?", share) else None,
@@ -104,8 +104,8 @@ def _cache_config(label_text: bytes) -> CacheConfig:
     )
 
 
-def _prefix_cache_tokens(cache_config: bytes) -> int:
-    labels = dict(_LABEL.findall(cache_config))
+def _prefix_cache_tokens(label_text: bytes) -> int:
+    labels = dict(_LABEL.findall(label_text))
     if labels.get(b"enable_prefix_caching") != b"True":
         return 0
     size, blocks, block_size = (

@@ -73,7 +73,7 @@ class Monitor:
 
     @property
     def base_model(self) -> str:
-        """The model to probe. One broken LoRA adapter must not take its engine out of service."""
+        """The model under the LoRA adapters. Probes use it, so a broken adapter fails no probe."""
         return next((card for card in self.cards if not card.parent), self.cards[0]).id
 
     @property

@@ -18,7 +18,7 @@ MIN_PAUSE_SECONDS = 0.005
 
 
 class ReadPacer:
-    """All pauses end together, so that one call to Redis publishes the tokens of all streams."""
+    """Paces all of a worker's streams. Their pauses end together, to share one call to Redis."""
 
     def __init__(self) -> None:
         self._stream_count = 0

@@ -24,9 +24,14 @@ class Route:
 
 
 # Every model that Stoker can serve answers at least one of these.
-BASIC_ROUTES = (
-    *map(Route, (Endpoint.COMPLETIONS, Endpoint.CHAT, Endpoint.EMBEDDINGS, Endpoint.RERANK)),
-    *map(Route, (Endpoint.CLASSIFY, Endpoint.POOLING, Endpoint.TRANSCRIPTIONS)),
+_BASIC_ENDPOINTS = (
+    Endpoint.COMPLETIONS,
+    Endpoint.CHAT,
+    Endpoint.EMBEDDINGS,
+    Endpoint.RERANK,
+    Endpoint.CLASSIFY,
+    Endpoint.POOLING,
+    Endpoint.TRANSCRIPTIONS,
 )
 
 
@@ -38,7 +43,7 @@ async def probe(engine: Engine, model: str, route: Route) -> Outcome:
 
 
 async def probe_basic_routes(engine: Engine, model: str) -> list[Outcome]:
-    """vLLM does not say what kind of model it serves, so each kind's route is tried."""
+    """Probe a route for each kind of model, since vLLM does not say which kind it serves."""
     async with asyncio.TaskGroup() as tasks:
-        probes = [tasks.create_task(probe(engine, model, route)) for route in BASIC_ROUTES]
+        probes = [tasks.create_task(probe(engine, model, Route(each))) for each in _BASIC_ENDPOINTS]
     return [each.result() for each in probes]

@@ -11,22 +11,23 @@ from worker.engine.reply_checks import outcome_of, parse_object
 from worker.engine.sse import EventSplitter
 from worker.engine.streams import Stream
 
-# Bytes. Parsing blocks the event loop, and so the heartbeat, for about a second at this size.
-MAX_ANSWER = 32 << 20
-# Answers of more bytes are parsed one at a time, each followed by a pause (in seconds per byte).
-# Otherwise several answers that arrive together would block the loop for longer than a lease.
-LARGE_ANSWER = 1 << 20
-PAUSE_PER_BYTE = 0.2 / MAX_ANSWER
+# Parsing blocks the event loop, and so the heartbeat, for about a second at this size.
+MAX_ANSWER_BYTES = 32 << 20
+# Larger answers are parsed one at a time, each followed by a pause. Otherwise several answers that
+# arrive together would block the loop for longer than a lease.
+LARGE_ANSWER_BYTES = 1 << 20
+PAUSE_SECONDS_PER_BYTE = 0.2 / MAX_ANSWER_BYTES
 # A worker that is short of CPU finds hundreds of chunks in every read. After this many chunks it
 # yields to the event loop, so that heartbeats and new interactive jobs do not wait.
-CHUNKS_PER_TURN = 16
+CHUNKS_PER_YIELD = 16
 
 TOO_LARGE = PermanentError(
     JobError.of(
         413,
         "answer_too_large",
-        f"The answer is larger than {MAX_ANSWER >> 20} MB. Ask for fewer choices, inputs, tokens "
-        "or logprobs in one request. A streamed answer counts 100 to 200 bytes for each token.",
+        f"The answer is larger than {MAX_ANSWER_BYTES >> 20} MB. Ask for fewer choices, inputs, "
+        "tokens or logprobs in one request. A streamed answer counts 100 to 200 bytes for each "
+        "token.",
     )
 )
 
@@ -36,16 +37,16 @@ class ReplyReader:
         self._parsing_large = asyncio.Lock()
 
     async def whole(self, request: Request, status: int, reads: AsyncIterator[bytes]) -> Outcome:
-        """Read a reply that is not a stream. Reading stops at `MAX_ANSWER`."""
+        """Read a reply that is not a stream. Reading stops at `MAX_ANSWER_BYTES`."""
         parts, size = [], 0
         async for read in reads:
             parts.append(read)
             size += len(read)
-            if size > MAX_ANSWER:
+            if size > MAX_ANSWER_BYTES:
                 break
         if status != 200:
             return errors.error_reply(request.endpoint, status, b"".join(parts))
-        if size > MAX_ANSWER:
+        if size > MAX_ANSWER_BYTES:
             return TOO_LARGE
         return await self._parse_one_at_a_time(size, lambda: _parse_whole(request, b"".join(parts)))
 
@@ -54,21 +55,21 @@ class ReplyReader:
         splitter = EventSplitter()
         async for read in reads:
             chunks = splitter.feed(read)
-            for start in range(0, len(chunks), CHUNKS_PER_TURN):
+            for start in range(0, len(chunks), CHUNKS_PER_YIELD):
                 if start:
                     await asyncio.sleep(0)
-                if failure := stream.add(chunks[start : start + CHUNKS_PER_TURN]):
+                if failure := stream.add(chunks[start : start + CHUNKS_PER_YIELD]):
                     return failure
-            if stream.size + splitter.buffered > MAX_ANSWER:
+            if stream.size + splitter.buffered > MAX_ANSWER_BYTES:
                 return TOO_LARGE
         return await self._parse_one_at_a_time(stream.size, stream.outcome)
 
     async def _parse_one_at_a_time(self, size: int, parse: Callable[[], Outcome]) -> Outcome:
-        if size <= LARGE_ANSWER:
+        if size <= LARGE_ANSWER_BYTES:
             return parse()
         async with self._parsing_large:
             outcome = parse()
-            await asyncio.sleep(size * PAUSE_PER_BYTE)
+            await asyncio.sleep(size * PAUSE_SECONDS_PER_BYTE)
         return outcome
 
 

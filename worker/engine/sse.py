@@ -2,7 +2,7 @@
 
 
 class EventSplitter:
-    """Works on bytes, because a read may end inside a character and U+2028 must not end a line."""
+    """Splits bytes, not text: a read may end inside a character, and U+2028 ends no line."""
 
     def __init__(self) -> None:
         self.buffered = 0  # bytes of the event that is still arriving

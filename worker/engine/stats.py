@@ -16,7 +16,7 @@ LONG_MEMORY_SECONDS = 30.0
 HIT_RATE_MEMORY_SECONDS = 10.0
 # The smallest prefill budget that vLLM gives a step (--max-num-batched-tokens).
 MIN_STEP_TOKENS = 512
-# The estimate of a quick step starts from this length.
+# `low_step_estimate_seconds` starts from this length.
 MIN_STEP_SECONDS = 0.02
 # The KV cache counts as full if one more sequence would take its usage past this share.
 FULL_CACHE_USAGE = 0.9

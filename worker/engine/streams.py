@@ -35,7 +35,7 @@ class _Chunk:
     choices: list[Json]
     envelope: Json
     usage: Json | None
-    is_text: bool  # Each choice adds text to the first choice, and none ends it.
+    is_text: bool  # Every entry of `choices` only adds text to choice 0, and none ends the answer.
 
 
 class ChoiceStream:
@@ -46,8 +46,8 @@ class ChoiceStream:
         self._request = request
         self._on_choices = on_choices
         self._merger = ChunkMerger(request.endpoint)
-        self._held: list[_Chunk] = []
-        self._passed_on = 0
+        self._held: list[_Chunk] = []  # see `_pass_on`
+        self._passed_on = 0  # how many chunks `on_choices` has been given
         self._is_complete = False
 
     @property

@@ -6,7 +6,7 @@ from shared.endpoints.choices import NO_PENALTIES, SAMPLING_FIELDS
 
 
 def samples_with_a_seed(body: Json) -> bool:
-    """A new request restarts the seed's random numbers, so the rest of the answer would differ."""
+    """Whether the seed affects the answer. A new request would restart its random numbers."""
     return body.get("seed") is not None and body.get("temperature") != 0
 
 
@@ -25,7 +25,7 @@ def characters_held_back(body: Json) -> int:
 
 
 def ends_in_part_of_a_stop_string(body: Json, text: str) -> bool:
-    """vLLM looks for stop strings only in generated text, and so misses one that spans the cut."""
+    """Whether a stop string may span the cut. vLLM searches only the new text for one."""
     stops = _stop_strings(body)
     return any(text.endswith(stop[:end]) for stop in stops for end in range(1, len(stop)))
 

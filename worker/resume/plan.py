@@ -33,7 +33,10 @@ class Plan:
 async def plan_continuation(
     request: Request, sent: SentAnswer, record: TokenRecord | None, inspector: Inspector
 ) -> Plan:
-    """Raises `InexactError`, or `InspectionError` if the engine cannot be inspected."""
+    """Build the request that continues `sent`.
+
+    Raises `InexactError` if there is none, or `InspectionError` if the engine cannot be inspected.
+    """
     body = from_json(request.body)
     if not record or len(record.generated) != sent.usage.get("completion_tokens"):
         raise InexactError("its token ids were not recorded")

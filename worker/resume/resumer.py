@@ -17,8 +17,9 @@ from shared.models.outcome import Outcome, PermanentError, Requeued, Restarted, 
 from shared.store.claims import Claim
 from shared.store.partitions import Partitions
 from worker import blame
-from worker.engine.client import Engine, OnChoices
+from worker.engine.client import Engine
 from worker.engine.inspection import InspectionError, Inspector
+from worker.engine.streams import OnChoices
 from worker.resume import token_ids
 from worker.resume.continuation import Continuation, as_succeeded
 from worker.resume.plan import InexactError, Plan, plan_continuation
@@ -39,7 +40,7 @@ class Resumer:
 
     async def run(self, claim: Claim, request: Request, send: Send, publish: Publish) -> Outcome:
         if not request.can_continue:
-            return await send(request, lambda choices, env, usage: publish(choices, env, usage, ""))
+            return await send(request, _without_token_ids(publish))
         if not claim.has_deltas:
             return await _send_recording(request, send, publish)
         try:
@@ -62,7 +63,9 @@ class Resumer:
         except (InexactError, InspectionError) as cause:
             log.info("%s is replayed from its start: %s.", claim.job_id, cause)
         try:
-            return await _send_recording(request, send, _singly(Replay(sent.text, publish).add))
+            return await _send_recording(
+                request, send, _choice_by_choice(Replay(sent.text, publish).add)
+            )
         except MismatchError:
             return Restarted()
 
@@ -73,7 +76,7 @@ async def _continue(
     """Run the plan. Raises `InexactError` if it fails before any new text has been published."""
     continuation = Continuation(request.endpoint, sent, plan, publish)
     try:
-        add = _singly(continuation.add)
+        add = _choice_by_choice(continuation.add)
         outcome = await _send_recording(plan.request, send, add, continuation.recorder)
     except MismatchError:
         outcome = Restarted()
@@ -86,8 +89,12 @@ async def _continue(
     return Restarted() if is_refused else outcome
 
 
-def _singly(publish: Publish) -> Publish:
-    """Call `publish` with one choice at a time. They all end up in one delta."""
+def _without_token_ids(publish: Publish) -> OnChoices:
+    return lambda choices, envelope, usage: publish(choices, envelope, usage, "")
+
+
+def _choice_by_choice(publish: Publish) -> Publish:
+    """Wrap `publish` so that it gets one choice a call. A read can bring several tokens at once."""
 
     def publish_each(choices: list[Json], envelope: Json, usage: Json | None, ids: str) -> None:
         for number, choice in enumerate(choices, 1):

@@ -16,7 +16,7 @@ RETRY_WHEN_ALONE_SECONDS = 30.0
 class Failure:
     message: str
     failed_at: float  # by time.monotonic(), which all processes of a machine share
-    delay: float
+    delay: float  # seconds until the next try
 
 
 class LoadFailures:
@@ -70,6 +70,7 @@ class LoadFailures:
             failure = self[model]
             return not failure or now - failure.failed_at >= (delay or failure.delay)
 
-        return [each for each in self._models if is_due(each)] or [
-            each for each in self._have_loaded if is_due(each, RETRY_WHEN_ALONE_SECONDS)
-        ]
+        if due := [each for each in self._models if is_due(each)]:
+            return due
+        have_loaded = (each for each in self._models if each in self._have_loaded)
+        return [each for each in have_loaded if is_due(each, RETRY_WHEN_ALONE_SECONDS)]

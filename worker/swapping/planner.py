@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from statistics import fmean
 
@@ -91,12 +91,13 @@ class Planner:
         names = [name for each in by_model.values() for name in each]
         claimable = await self._fleet.waiting(names)
         fleet = FleetStatus(models=[], workers=[])
-        if set(claimable).difference(by_model.get(current or "", ())):  # Otherwise nothing changes.
+        # The fleet's status is costly, and matters only if another model has jobs.
+        if set(claimable).difference(by_model.get(current or "", ())):
             fleet = await self._fleet.status(names)
         self._demand = demand_for(by_model, claimable, fleet, self._worker.id)
         self.policy.update(self._demand, self._cost(by_model), time.monotonic())
 
-    def _cost(self, loadable: Mapping[str, object]) -> SwapCost:
+    def _cost(self, loadable: Iterable[str]) -> SwapCost:
         in_use = [m for m in loadable if m == self.policy.current or self._demand[m].priority]
         load_seconds = fmean([self._engines.seconds_to_load(each) for each in in_use] or [0])
         return SwapCost(self._admission.job_seconds, load_seconds)
@@ -104,13 +105,13 @@ class Planner:
     def _activity(self) -> Activity:
         now, worker = time.monotonic(), self._worker
         running = {claim.priority for claim in worker.held}
-        is_interactive = Priority.INTERACTIVE in running
+        interactive_at = (
+            now if Priority.INTERACTIVE in running else worker.last_interactive_ended_at
+        )
         return Activity(
             running,
             seconds_since_job=now - worker.last_job_ended_at,
-            seconds_since_interactive=0
-            if is_interactive
-            else now - worker.last_interactive_ended_at,
+            seconds_since_interactive=now - interactive_at,
         )
 
     @contextmanager

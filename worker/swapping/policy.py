@@ -14,10 +14,11 @@ from worker.turns import MAX_IDLE_SECONDS, Activity, SwapCost, Turns
 # In a fleet, a busy worker leaves a waiting model to an idle worker for this long.
 BUSY_WORKER_DELAY_SECONDS = 1.0
 # For this long after an interactive job, a model keeps the workers that its load needs.
-INTERACTIVE_MEMORY_SECONDS = 300.0
+IN_USE_SECONDS = 300.0
 # After a swap, a worker needs this long to measure its speed, before it compares backlogs again.
 MIN_STAY_SECONDS = 10.0
-# A start goes on for this long with an empty queue, since a client that timed out may try again.
+# An engine goes on starting for this long after its queue has emptied, since a client that timed
+# out may try again.
 UNWANTED_START_SECONDS = 3.0
 
 
@@ -74,14 +75,15 @@ class SwapPolicy:
             model = self.waiting[0]
         else:
             return None
-        # At most half of the workers swap at once, unless a person waits.
+        # At most half of the workers swap at once, unless an interactive job waits.
         has_room = self._demand.swapping_peers < max(1, (self._demand.peers + 1) // 2)
         return model if model and (has_room or self._is_interactive(model)) else None
 
     def reconsider(self, target: str) -> str:
-        """The model to load in place of `target`, since a swap under way may be overtaken.
+        """The model that a swap to `target`, which is under way, should load now.
 
-        Returns the current model if the swap should be called off.
+        That is `target`, a model that has become more urgent, or the current model if the swap
+        should be called off.
         """
         if self.current and not self.has_jobs(target):
             return self.current
@@ -96,13 +98,14 @@ class SwapPolicy:
     def may_requeue_for(self, target: str, *, has_progressed: bool) -> bool:
         """Whether background jobs should be requeued, so that `target` need not wait for them.
 
-        A model that was starved finishes the jobs that it has started, or long jobs might never
-        end. A chat for a model that has had none for minutes waits only for the first of those.
+        They are requeued only for an interactive job. A model that was starved keeps the jobs that
+        it has started, or else long jobs might never end. But if `target` has had no interactive
+        job for minutes, that holds only until one of the jobs has succeeded (`has_progressed`).
         """
         was_starved = self.current is not None and self._turns.was_starved(self.current)
         quiet_seconds = self._now - self._last_interactive_at.get(target, -math.inf)
-        is_first_chat = quiet_seconds > INTERACTIVE_MEMORY_SECONDS
-        is_protected = was_starved and not (has_progressed and is_first_chat)
+        is_first_in_a_while = quiet_seconds > IN_USE_SECONDS
+        is_protected = was_starved and not (has_progressed and is_first_in_a_while)
         return self._is_interactive(target) and not is_protected
 
     def _should_swap(self, current: str, activity: Activity, waiting: str) -> bool:
@@ -139,7 +142,7 @@ class SwapPolicy:
 
 def _is_needed(own: ModelDemand, activity: Activity) -> bool:
     """Whether the current model's interactive jobs would wait if this worker left."""
-    is_in_use = activity.seconds_since_interactive < INTERACTIVE_MEMORY_SECONDS
+    is_in_use = activity.seconds_since_interactive < IN_USE_SECONDS
     return is_in_use and own.other_workers < max(1, own.workers_wanted)
 
 

@@ -19,7 +19,7 @@ _FAILURE = TypeAdapter(Failure)
 
 
 class SharedFailures:
-    """Does nothing in a worker that is its command's only one."""
+    """Reads and writes the shared folder. A worker that was started alone has no such folder."""
 
     def __init__(self, models: Iterable[str]) -> None:
         folder = os.environ.get(FOLDER_VARIABLE)
@@ -39,10 +39,10 @@ class SharedFailures:
     def write(self, model: str, failure: Failure) -> None:
         if not (path := self._paths.get(model)):
             return
-        draft = path.with_suffix(f".{os.getpid()}")
+        temporary = path.with_suffix(f".{os.getpid()}")
         try:
-            draft.write_bytes(_FAILURE.dump_json(failure))
-            draft.replace(path)
+            temporary.write_bytes(_FAILURE.dump_json(failure))
+            temporary.replace(path)
         except OSError as error:
             log.warning("The other workers cannot be told that %s failed: %s", model, error)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class SwapState:
-    """Models go by their served names. A worker that was given --engine leaves this empty."""
+    """The state of the worker's own engines, by served name. It stays empty under --engine."""
 
     gpus: Sequence[str] = ()
     offered: list[str] = field(default_factory=list)  # empty unless there are several engines

@@ -65,7 +65,7 @@ class Swapper:
         self._publish_state(loading=next(iter(engines.served_names)))
 
     async def run(self) -> None:
-        """Raises `FatalError` if no model can be loaded at all."""
+        """Load and swap models until the worker stops. Raises `FatalError` if none can load."""
         with ExitStack() as subscriptions:
             for model, names in self._planner.served_names.items():
                 for name in names:
@@ -106,7 +106,9 @@ class Swapper:
         began_at, requeued = time.monotonic(), 0
         self._publish_state(loading=target)
         while self._worker.attempts and target != self._policy.current:
-            may_requeue = self._policy.may_requeue_for(target, has_progressed=self._finished > 0)
+            may_requeue = self._policy.may_requeue_for(
+                target, has_progressed=self._answers_in_turn > 0
+            )
             if may_requeue and time.monotonic() - began_at > GRACE_SECONDS:
                 requeued += self._requeue_for(target)
             await asyncio.sleep(MIN_POLL_SECONDS)
@@ -124,25 +126,25 @@ class Swapper:
         return count
 
     async def _load(self, model: str) -> None:
-        """Load the model, or one that overtakes it."""
+        """Load the model, or instead one that becomes more urgent meanwhile."""
         while True:
             self._publish_state(loading=model)
             began_at = time.monotonic()
             try:
-                overtaken_by = await first_to_finish(
-                    self._load_and_attach(model), self._until_overtaken(model)
+                more_urgent = await first_to_finish(
+                    self._load_and_attach(model), self._until_more_urgent(model)
                 )
             except LoadError as error:
                 return self._note_failure(model, error)
             seconds = time.monotonic() - began_at
-            if not overtaken_by or self._policy.current:  # The load may have ended just then.
+            if not more_urgent or self._policy.current:  # The load may have ended just then.
                 return log.info("Loaded %s%s in %.1f s.", model, self._on_gpus, seconds)
             reason = f"no job waits for {model}"
             if self._policy.has_jobs(model):
                 reason = "an interactive job waits for it"
                 self._policy.note_abandoned_start(model, seconds)
-            log.info("Loading %s%s instead, since %s.", overtaken_by, self._on_gpus, reason)
-            model = overtaken_by
+            log.info("Loading %s%s instead, since %s.", more_urgent, self._on_gpus, reason)
+            model = more_urgent
 
     async def _load_and_attach(self, model: str) -> None:
         url = await self._engines.load(model)
@@ -157,8 +159,8 @@ class Swapper:
         if await self._monitor.attach(url):
             self._planner.served_names[model] = self._monitor.models
 
-    async def _until_overtaken(self, model: str) -> str:
-        """Return a more urgent model. Only a start is given up, since waking takes seconds."""
+    async def _until_more_urgent(self, model: str) -> str:
+        """Wait for a more urgent model, and return it. A wake-up is too quick to be given up."""
         while True:
             await self._wait()
             urgent = await self._planner.reconsider(model) if self._engines.is_starting else model
@@ -182,11 +184,10 @@ class Swapper:
 
     def _end_turn(self, requeued: int = 0) -> None:
         self._monitor.detach()
-        self._policy.end_turn(finished=self._finished, requeued=requeued)
+        self._policy.end_turn(finished=self._answers_in_turn, requeued=requeued)
 
     @property
-    def _finished(self) -> int:
-        """The jobs that have succeeded in this turn."""
+    def _answers_in_turn(self) -> int:
         return self._worker.answer_count - self._answers_before_turn
 
     def _note_failure(self, model: str, error: LoadError) -> None:

@@ -11,7 +11,7 @@ from shared.models.job import Request
 from shared.models.outcome import Succeeded
 from stoker.wire.endpoint import Endpoint
 from tests.support.clients import ENDLESS, chat, until
-from worker.engine.replies import LARGE_ANSWER, MAX_ANSWER, TOO_LARGE, ReplyReader
+from worker.engine.replies import LARGE_ANSWER_BYTES, MAX_ANSWER_BYTES, TOO_LARGE, ReplyReader
 from worker.engine.streams import ChoiceStream
 
 MEGABYTE = 1 << 20
@@ -39,7 +39,7 @@ async def test_a_stream_without_end_is_read_only_up_to_the_limit(read):
     reads = repeat(read if isinstance(read, bytes) else read.encode(), 100)
     stream = ChoiceStream(request(True), lambda *_: None)
     assert await ReplyReader().stream(stream, as_stream(reads)) == TOO_LARGE
-    assert 100 - len(list(reads)) <= MAX_ANSWER // MEGABYTE + 1
+    assert 100 - len(list(reads)) <= MAX_ANSWER_BYTES // MEGABYTE + 1
 
 
 @pytest.mark.parametrize("status", [200, 400])
@@ -47,7 +47,7 @@ async def test_a_body_without_end_is_read_only_up_to_the_limit(status):
     reads = repeat(b"x" * MEGABYTE, 100)
     outcome = await ReplyReader().whole(request(False), status, as_stream(reads))
     assert outcome.error.status == (413 if status == 200 else status)
-    assert 100 - len(list(reads)) == MAX_ANSWER // MEGABYTE + 1
+    assert 100 - len(list(reads)) == MAX_ANSWER_BYTES // MEGABYTE + 1
 
 
 async def test_fields_that_every_chunk_repeats_do_not_count_against_the_limit():
@@ -60,7 +60,7 @@ async def test_fields_that_every_chunk_repeats_do_not_count_against_the_limit():
 
 
 async def test_other_tasks_run_between_large_answers_that_arrive_together():
-    reader, body = ReplyReader(), completion(2 * LARGE_ANSWER).encode()
+    reader, body = ReplyReader(), completion(2 * LARGE_ANSWER_BYTES).encode()
     tasks = [
         asyncio.create_task(reader.whole(request(False), 200, as_stream([body]))) for _ in range(4)
     ]
@@ -74,7 +74,7 @@ async def test_other_tasks_run_between_large_answers_that_arrive_together():
 async def test_an_answer_past_the_limit_fails_alone_and_one_below_it_succeeds(fleet, engine):
     stream = await fleet.submit(chat(stream=True, max_tokens=ENDLESS))
     await until(lambda: engine.received)
-    sizes = MAX_ANSWER, MAX_ANSWER - 100
+    sizes = MAX_ANSWER_BYTES, MAX_ANSWER_BYTES - 100
     engine.faults.requests = [Fault(kind="garbage", body=completion(size)) for size in sizes]
     job = await fleet.run({"prompt": "a"})
     assert (job["attempts"], job["error"]["code"]) == (1, "answer_too_large")

@@ -25,6 +25,16 @@ def test_a_model_that_has_loaded_before_is_never_given_up():
     assert not failures.all_failed_to_load
 
 
+def test_models_that_have_all_failed_are_tried_again_in_the_order_given():
+    models = list("abcdefgh")
+    failures = LoadFailures(models)
+    for model in reversed(models):
+        failures.note_success(model)
+        failures.note_failure(model, ERROR, 0)
+        failures.note_failure(model, ERROR, 0)
+    assert failures.loadable(RETRY_WHEN_ALONE_SECONDS) == models
+
+
 def test_another_workers_failure_is_not_repeated_or_reported_again():
     first, second = LoadFailures("ab"), LoadFailures("ab")
     first.note_failure("b", ERROR, 0)
