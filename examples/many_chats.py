@@ -10,10 +10,11 @@ import sys
 from openai import AsyncOpenAI
 
 STOKER_URL = os.environ.get("STOKER_URL", "http://127.0.0.1:8080")
+API_KEY = os.environ.get("STOKER_API_KEY") or "unused"
 
 
 async def main(count: int) -> None:
-    async with AsyncOpenAI(base_url=f"{STOKER_URL}/v1", api_key="unused") as client:
+    async with AsyncOpenAI(base_url=f"{STOKER_URL}/v1", api_key=API_KEY) as client:
         model = (await client.models.list()).data[0].id
 
         async def chat(number: int) -> None:

@@ -49,6 +49,13 @@ async def test_the_openai_package_runs_many_chats(fleet):
     )
 
 
+async def test_the_scripts_take_a_key(stack, fleet):
+    alice = await fleet.user(stack, "alice")
+    env = environment_for(fleet) | {"STOKER_API_KEY": alice.key}
+    assert (await run(EXAMPLES / "submit_and_poll.sh", env=env)).status == 0
+    assert (await run(sys.executable, EXAMPLES / "many_chats.py", "1", env=env)).status == 0
+
+
 async def test_the_back_end_streams_to_its_page_and_cancels_when_the_page_closes(
     stack, fleet, engine, page
 ):
