@@ -25,7 +25,7 @@ _SECONDARY = re.compile(r"root cause|initialization failed|EngineDeadError|Engin
 MAX_CAUSE_CHARACTERS = 500
 
 
-class Kind(Enum):
+class CauseKind(Enum):
     MEMORY = auto()
     GPU_BUSY = auto()  # with another program, or with sleeping engines
     SLEEP_MODE = auto()
@@ -38,14 +38,14 @@ class Kind(Enum):
 class RootCause:
     error: str  # in vLLM's words
     advice: str = ""
-    kind: Kind = Kind.OTHER
+    kind: CauseKind = CauseKind.OTHER
 
 
 @dataclass(frozen=True, slots=True)
 class _KnownCause:
     pattern: str
     advice: str
-    kind: Kind = Kind.OTHER
+    kind: CauseKind = CauseKind.OTHER
 
 
 # vLLM exits with 1 whatever the cause, so its wording is all there is. The first match counts.
@@ -71,32 +71,32 @@ _KNOWN_CAUSES = (
         r"larger than the available KV cache memory|that can be stored in KV cache",
         "The context is too long for the memory that is left: give vLLM --max-model-len auto, or "
         "a lower number.",
-        Kind.MEMORY,
+        CauseKind.MEMORY,
     ),
     _KnownCause(
         r"Free memory on device",
         "Another program uses the GPU's memory: stop it, or lower vLLM's --gpu-memory-utilization.",
-        Kind.GPU_BUSY,
+        CauseKind.GPU_BUSY,
     ),
     _KnownCause(
         r"OutOfMemoryError|out of memory|No available memory for the cache|Cannot allocate memory",
         "Memory ran out: use a smaller or quantized model, or more GPUs with vLLM's "
         "--tensor-parallel-size.",
-        Kind.MEMORY,
+        CauseKind.MEMORY,
     ),
     _KnownCause(
-        r"(?i)sleep.mode|cumem", "vLLM's sleep mode failed: give --no-sleep.", Kind.SLEEP_MODE
+        r"(?i)sleep.mode|cumem", "vLLM's sleep mode failed: give --no-sleep.", CauseKind.SLEEP_MODE
     ),
     _KnownCause(
         rf"^{_COMPILER_ERROR}|Failed to find C compiler",
         "A kernel could not be compiled: check gcc, g++, Python's headers and the CUDA driver.",
-        Kind.COMPILER,
+        CauseKind.COMPILER,
     ),
     _KnownCause(r"^[\w. -]+: error: ", "Check the arguments for vLLM."),
     _KnownCause(
         r"Failed core proc\(s\): \{[^}]*: -9\b",
         "Its engine process was killed, as Linux does when the machine's memory runs out.",
-        Kind.KILLED,
+        CauseKind.KILLED,
     ),
 )
 
@@ -108,7 +108,7 @@ def root_cause(log: str) -> RootCause | None:
     for known in _KNOWN_CAUSES:
         if matching := [each for each in primary if re.search(known.pattern, each)]:
             # A compiler's later errors follow from its first.
-            error = matching[0 if known.kind is Kind.COMPILER else -1]
+            error = matching[0 if known.kind is CauseKind.COMPILER else -1]
             return RootCause(_shorten(error), known.advice, known.kind)
     return RootCause(_shorten(primary[-1])) if primary else None
 

@@ -14,7 +14,7 @@ from cli.children import Child, free_port
 from cli.engines import log_reading
 from cli.engines.launch import Launch
 from cli.engines.log_file import EngineLog
-from cli.engines.log_reading import Kind
+from cli.engines.log_reading import CauseKind
 from cli.engines.start_progress import StartProgress
 from worker.engine.client import Engine, EngineDownError
 from worker.engine.http import TRANSPORT_ERRORS, Http
@@ -29,9 +29,15 @@ SLEEP_TIMEOUTS = httpx.Timeout(60, connect=5)
 
 
 class StartError(LoadError):
-    def __init__(self, message: str, kind: Kind) -> None:
-        super().__init__(message, was_killed=kind is Kind.KILLED, is_gpu_busy=kind is Kind.GPU_BUSY)
-        self.may_need_whole_gpu = kind in (Kind.MEMORY, Kind.GPU_BUSY, Kind.SLEEP_MODE)
+    def __init__(self, message: str, kind: CauseKind) -> None:
+        super().__init__(
+            message, was_killed=kind is CauseKind.KILLED, is_gpu_busy=kind is CauseKind.GPU_BUSY
+        )
+        self.may_need_whole_gpu = kind in (
+            CauseKind.MEMORY,
+            CauseKind.GPU_BUSY,
+            CauseKind.SLEEP_MODE,
+        )
 
 
 class SleepError(Exception):
@@ -81,10 +87,10 @@ class EngineProcess:
                     log.info("Waiting for vLLM to load, %.0f s so far.%s", now - started, last)
                 await asyncio.sleep(POLL_SECONDS)
         cause = log_reading.root_cause(self._log_file.since_start())
-        kind = cause.kind if cause else Kind.OTHER
+        kind = cause.kind if cause else CauseKind.OTHER
         raise StartError(
             f"vLLM could not load {self.model}. {self.why_exited()}",
-            Kind.KILLED if self.child.process.returncode < 0 else kind,
+            CauseKind.KILLED if self.child.process.returncode < 0 else kind,
         )
 
     def _stall_error(self, seconds: float) -> StartError:
@@ -95,7 +101,7 @@ class EngineProcess:
             "--hang-timeout."
             + (f" Its last line was: {last_line}" if last_line else "")
             + f"\nIts log is {self._log_file.path}.",
-            Kind.OTHER,
+            CauseKind.OTHER,
         )
 
     def why_exited(self) -> str:

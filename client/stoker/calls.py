@@ -66,7 +66,9 @@ class Call(Generic[Reply]):
     headers: dict[str, str] = field(default_factory=dict)
     content: bytes | IO[bytes] = b""
     timeout: float = TIMEOUT_SECONDS
-    tries: Iterator[int] | None = None  # numbers the tries with a key that the client has made
+    # The X-Stoker-Try of each try, if the idempotency key is the client's own and not the caller's.
+    # On try 1 the API knows that the key is new, so a Cluster may put the work on any shard.
+    tries: Iterator[int] | None = None
 
 
 def path_of(kind: str, id: str) -> str:
@@ -97,7 +99,7 @@ def submit_batch(lines: Iterable[Mapping[str, Any]], options: BatchOptions) -> C
 def upload_batch(
     gzipped_lines: bytes | IO[bytes], options: BatchOptions, first_try: int | None = None
 ) -> Call[Batch]:
-    """`first_try` is for a key of the client's own: 1 if the key is new, and 2 if not."""
+    """Give `first_try` if the client made the idempotency key: 1 if it is new, and 2 if not."""
     tries = count(first_try or 1) if first_try or not options.get("idempotency_key") else None
     query, headers = _with_idempotency_key(options, ndjson.MEDIA_TYPE)
     headers["Content-Encoding"] = "gzip"

@@ -92,9 +92,11 @@ class Client:
                 yield from_json(line)
 
     def cancel_batch(self, batch_id: str) -> Batch:
+        """Stop a batch. The results that it has so far are kept."""
         return self._connection.send(calls.cancel_batch(batch_id))
 
     def pause_batch(self, batch_id: str) -> Batch:
+        """Start no more of the batch's lines until `resume_batch`. Its running lines finish."""
         return self._connection.send(calls.pause_batch(batch_id))
 
     def resume_batch(self, batch_id: str) -> Batch:
@@ -103,18 +105,22 @@ class Client:
     def change_batch(
         self, batch_id: str, *, priority: str | None = None, completion_window: str | None = None
     ) -> Batch:
+        """Change a batch's priority, or its time limit, as in `completion_window="48h"`."""
         return self._connection.send(calls.change_batch(batch_id, priority, completion_window))
 
     def drain_worker(self, worker_id: str) -> WorkerStatus:
+        """Make a worker take no more jobs until `resume_worker`. Its running jobs finish."""
         return self._connection.send(calls.drain_worker(worker_id))
 
     def resume_worker(self, worker_id: str) -> WorkerStatus:
         return self._connection.send(calls.resume_worker(worker_id))
 
     def usage(self, start: date | None = None, end: date | None = None) -> UsageReport:
+        """Return requests and tokens by day (UTC), key and model. By default, for 30 days."""
         return self._connection.send(calls.usage(start, end))
 
     def status(self) -> FleetStatus:
+        """Return the queues, the workers and the batches, as `stoker status` shows them."""
         return self._connection.send(calls.status())
 
     def map(self, table: Table, **options: Unpack[MapKeywords]) -> Table:

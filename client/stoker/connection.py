@@ -50,16 +50,15 @@ class Connection:
             failure = None
             try:
                 with self._http.stream("GET", stream.open()) as response:
-                    self._stream_socket = response.extensions["network_stream"].get_extra_info(
-                        "socket"
-                    )
+                    network_stream = response.extensions["network_stream"]
+                    self._stream_socket = network_stream.get_extra_info("socket")
                     if response.status_code == httpx.codes.NO_CONTENT:
                         return
                     if not response.is_success:
                         response.read()
                         raise self._policy.error(response)
                     for chunk in response.iter_bytes():
-                        self._policy.note_data()
+                        self._policy.record_stream_data()
                         deadline = None
                         yield from stream.feed(chunk)
                 if stream.is_complete(self.send(stream.check) if stream.check else None):
@@ -100,7 +99,7 @@ class AsyncConnection:
                         await response.aread()
                         raise self._policy.error(response)
                     async for chunk in response.aiter_bytes():
-                        self._policy.note_data()
+                        self._policy.record_stream_data()
                         deadline = None
                         for item in stream.feed(chunk):
                             yield item

@@ -43,8 +43,8 @@ class RetryPolicy:
             )
         return ApiError(response.status_code, error)
 
-    def note_data(self) -> None:
-        """Record that a stream has delivered data."""
+    def record_stream_data(self) -> None:
+        """Record that the API has answered, so that a later outage is waited for."""
         self._has_answered = True
 
     def deadline(self) -> float:

@@ -11,8 +11,8 @@ from stoker.messages import count_of, note, option
 from stoker.safe_text import printable
 from stoker.tables.cells import Row, as_json
 from stoker.tables.input.source import Source
-from stoker.tables.models import Models
-from stoker.tables.plan import Planner, Sent
+from stoker.tables.model_catalog import ModelCatalog
+from stoker.tables.plan import Planner, SentRequest
 from stoker.tables.requests.request_key import NO_LIMIT
 from stoker.tables.reruns.row_result import RowResult
 from stoker.tables.summary import MAX_ROWS_SHOWN, list_rows
@@ -28,7 +28,7 @@ _NOT_IN_PROMPT = ("response_format", "structured_outputs", "output_config", "cha
 
 
 class DryRun:
-    def __init__(self, source: Source, models: Models | None) -> None:
+    def __init__(self, source: Source, models: ModelCatalog | None) -> None:
         """`models` is None if the API cannot be reached."""
         self._source = source
         self._models = models
@@ -37,14 +37,15 @@ class DryRun:
         self._max_output_tokens: int | None = 0  # None if any request has no limit
         self._requests = Counter[str | None]()  # by model
 
-    def check(self, plan: Iterable[tuple[Row, Sent | RowResult, Json | None]]) -> None:
+    def tally(self, plan: Iterable[tuple[Row, SentRequest | RowResult, Json | None]]) -> None:
+        """Count the planned rows for `report`, and print the first requests and errors."""
         for row, planned, line in plan:
             self._rows += 1
             if isinstance(planned, RowResult) and planned.cells["error"]:
                 self._failed += 1
                 if self._failed <= REQUESTS_SHOWN:
                     note(planned.cells["error"])
-            elif isinstance(planned, Sent) and line:
+            elif isinstance(planned, SentRequest) and line:
                 if self._requests.total() < REQUESTS_SHOWN:
                     _print_request(line)
                 self._add(row, planned, line)
@@ -62,10 +63,10 @@ class DryRun:
             limit = self._max_output_tokens
             out = f", and at most {limit:,} output tokens" if limit else ""
             lines.append(f"About {self._input_tokens:,} input tokens, judging by length{out}.")
-            lines += self._about_the_fleet()
+            lines += self._length_and_time_estimates()
         return "\n".join([*lines, "Nothing was sent."])
 
-    def _add(self, row: Row, sent: Sent, line: Json) -> None:
+    def _add(self, row: Row, sent: SentRequest, line: Json) -> None:
         fields = model_input(line["body"])
         tokens = round(
             sum(_tokens_in(fields[name]) for name in fields if name not in _NOT_IN_PROMPT)
@@ -84,7 +85,7 @@ class DryRun:
             if self._too_long <= MAX_ROWS_SHOWN:
                 self._too_long_rows.append(row.number)
 
-    def _about_the_fleet(self) -> list[str]:
+    def _length_and_time_estimates(self) -> list[str]:
         if not (models := self._models):
             return [
                 "The API does not answer, so lengths are not checked and time is not estimated."

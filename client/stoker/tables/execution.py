@@ -1,6 +1,7 @@
 """The steps of a run: plan the rows, run the batch, join the results, and write the output."""
 
 import sys
+from contextlib import closing
 
 from pydantic_core import from_json, to_json
 
@@ -15,7 +16,7 @@ from stoker.tables.output.origins import Origin
 from stoker.tables.output.output_file import OutputFile
 from stoker.tables.output.pending_batches import pending_journal
 from stoker.tables.output.text_formats import write_lines
-from stoker.tables.plan import Planner, Sent
+from stoker.tables.plan import Planner, SentRequest
 from stoker.tables.remote import BatchOutcome, RemoteBatch
 from stoker.tables.reruns.row_result import RowResult
 from stoker.tables.spools import RequestSpool, ResultSpool, Spool
@@ -43,7 +44,7 @@ class Execution:
         self._planner = Planner(connection, options, source, output, temp)
         self.layout = self._planner.layout
         self.results = Spool[RowResult](temp.file())  # in row order, once `run` has returned
-        self._origins = bytearray()  # those of `results`, packed
+        self._origins = bytearray()  # the origin of each of `results`, packed
 
     def run(self) -> Summary:
         planner, resume = self._planner, self._planner.resume
@@ -60,11 +61,10 @@ class Execution:
         summary = Summary(self._source.row_noun, planner.kept, planner.repeated)
         summary.cache_hit_rate = outcome.cache_hit_rate
         for row, planned in zip(planner.rows, plans, strict=False):
-            result = (
-                self._result_of(row, planned, lines, outcome)
-                if isinstance(planned, Sent)
-                else planned
-            )
+            if isinstance(planned, SentRequest):
+                result = self._result_of(row, planned, lines, outcome)
+            else:
+                result = planned
             self.results.add(result)
             self._origins += result.origin.pack()
             summary.add(row.number, result.cells)
@@ -74,15 +74,18 @@ class Execution:
             self._write(summary.rows - summary.failed, outcome.batch_id)
         note(summary.format(self._output and self._output.name))
         if resume:
-            resume.note_other_flags()
+            resume.print_warnings()
         return summary
 
-    def _plan(self) -> tuple[Spool[Sent | RowResult], RequestSpool]:
-        plans, upload = Spool[Sent | RowResult](self._temp.file()), RequestSpool(self._temp.file())
-        for _, planned, line in self._planner.plan():
-            plans.add(planned)
-            upload.add(to_json(line) if line else b"")
-        upload.finish()
+    def _plan(self) -> tuple[Spool[SentRequest | RowResult], RequestSpool]:
+        plans, upload = (
+            Spool[SentRequest | RowResult](self._temp.file()),
+            RequestSpool(self._temp.file()),
+        )
+        with closing(upload):
+            for _, planned, line in self._planner.plan():
+                plans.add(planned)
+                upload.add(to_json(line) if line else b"")
         if self._output:
             self._output.check_size(plans.count)
         return plans, upload
@@ -99,7 +102,7 @@ class Execution:
         return batch.run(self._options.name or self._source.name, lines)
 
     def _result_of(
-        self, row: Row, sent: Sent, lines: ResultSpool, outcome: BatchOutcome
+        self, row: Row, sent: SentRequest, lines: ResultSpool, outcome: BatchOutcome
     ) -> RowResult:
         layout = self.layout
         result = from_json(line) if (line := lines.get(sent.line)) else _NO_RESULT
@@ -116,7 +119,7 @@ class Execution:
 
     def _write(self, succeeded: int, batch_id: str | None) -> None:
         output, planner, rows = self._output, self._planner, self._planner.rows
-        recipe, resume = planner.fingerprint, planner.resume
+        fingerprint, resume = planner.fingerprint, planner.resume
         records = (
             self.layout.input_cells(row) | result.cells
             for result, row in zip(self.results, rows, strict=False)
@@ -124,11 +127,13 @@ class Execution:
         if self._options.output == STANDARD_STREAM:
             write_lines(sys.stdout.buffer, records)
             sys.stdout.buffer.flush()
-        elif output and recipe:
+        elif output and fingerprint:
             if planner.earlier and (reason := planner.earlier.reason_for_backup(succeeded)):
                 output.back_up(reason)
             counts = (
-                resume.answers_by_flags(succeeded) if resume else {recipe.flags_hash: succeeded}
+                resume.answers_by_flags(succeeded)
+                if resume
+                else {fingerprint.flags_hash: succeeded}
             )
             table = OutputTable(self._source, rows, self.layout, records)
-            output.write(table, self._origins, recipe, batch_id, counts)
+            output.write(table, self._origins, fingerprint, batch_id, counts)

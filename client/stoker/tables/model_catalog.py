@@ -6,10 +6,10 @@ from stoker.errors import ClientError
 from stoker.messages import option
 
 
-class Models:
+class ModelCatalog:
     def __init__(self, connection: Connection) -> None:
         self.status = connection.send(calls.status())
-        # A model that was only declared has a card without facts, until a worker serves it.
+        # Leave out a model that the API's --model declares, and that no worker has served yet.
         cards = connection.send(calls.models()).data
         self._cards = {card.id: card for card in cards if card.created or card.max_model_len}
 

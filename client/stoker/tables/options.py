@@ -90,7 +90,9 @@ class TableOptions(Settings):
         (), "NAME", "Send {NAME} as text, even if NAME is or resembles a column."
     )
     # A path, or in Python also a table.
-    examples: Any = flag(None, "FILE", "Rows with an `answer`, which become earlier turns.")
+    examples: Any = flag(
+        None, "FILE", "Few-shot examples: rows like the input's, with a column `answer`."
+    )
     image: Name | None = flag(None, "COLUMN", "Attach the image at this column's path or URL.")
     endpoint: EndpointName | None = flag(
         None, "NAME", "chat (the default), completions or embeddings."
@@ -100,9 +102,13 @@ class TableOptions(Settings):
     model: Name | None = flag(None, "NAME", "The model for every row. Overrides a row's own.")
     max_tokens: int | None = flag(None, "N", "The most tokens in each answer.", ge=1)
     temperature: float | None = flag(
-        None, "NUMBER", "At 0, identical requests run once.", ge=0, allow_inf_nan=False
+        None,
+        "NUMBER",
+        "The sampling temperature. At 0, identical requests run once.",
+        ge=0,
+        allow_inf_nan=False,
     )
-    param: Params = flag((), "KEY=JSON", "A field for each request, as in seed=1.")
+    param: Params = flag((), "KEY=JSON", "A field to add to each request, as in seed=1.")
     # A path, or in Python also a dict or a pydantic model.
     answer_schema: Any = flag(
         None, "FILE", "A JSON Schema for the answers. Each property gets a column.", alias="schema"
@@ -111,7 +117,9 @@ class TableOptions(Settings):
 
     # How to read the input.
     encoding: Encoding | None = flag(None, "NAME", "The encoding of FILE, if not UTF-8.")
-    no_header: bool = switch("Name the columns column_1, column_2 and so on.")
+    no_header: bool = switch(
+        "The first row is data. Name the columns column_1, column_2 and so on."
+    )
     sheet: Name | None = flag(None, "NAME", "The workbook's sheet to read.")
 
     # The batch.

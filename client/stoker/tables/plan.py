@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,12 @@ from stoker.tables.input.file_source import file_source
 from stoker.tables.input.frames import table_source
 from stoker.tables.input.rows import Rows
 from stoker.tables.input.source import Source
-from stoker.tables.models import Models
+from stoker.tables.model_catalog import ModelCatalog
 from stoker.tables.options import TableOptions
 from stoker.tables.output.fingerprint import Fingerprint
 from stoker.tables.output.origins import Origin
 from stoker.tables.output.output_file import OutputFile, is_jsonl
-from stoker.tables.output.records import EMBEDDING, OUTPUT, RecordBuilder
+from stoker.tables.output.records import EMBEDDING, OUTPUT, RecordLayout
 from stoker.tables.requests.builder import MissingColumnError, RequestBuilder, wanted_columns
 from stoker.tables.requests.examples import example_turns
 from stoker.tables.requests.request_key import RequestKey
@@ -33,12 +34,13 @@ from stoker.tables.temp_files import TempFiles
 from stoker.wire import Json
 from stoker.wire.endpoint import Endpoint
 
+# Text in braces that may be the name of a column, and is not JSON or code.
 _NAME = re.compile(r"\w[\w .-]*")
 
 
-class Sent(NamedTuple):
+class SentRequest(NamedTuple):
     request: RequestKey
-    line: int  # of the batch: the row's own number, or that of an earlier row with this request
+    line: int  # the batch's line: the row's own, or that of an earlier row with the same request
 
 
 def schema_of(options: TableOptions) -> AnswerSchema | None:
@@ -47,9 +49,9 @@ def schema_of(options: TableOptions) -> AnswerSchema | None:
 
 def layout_for(
     options: TableOptions, columns: list[str], schema: AnswerSchema | None
-) -> RecordBuilder:
+) -> RecordLayout:
     last = EMBEDDING if options.endpoint is Endpoint.EMBEDDINGS else None
-    return RecordBuilder(
+    return RecordLayout(
         columns, schema, OUTPUT if is_jsonl(options.output) else last, options.choices
     )
 
@@ -86,18 +88,14 @@ class Planner:
                 self.resume = Resume(options, output, self.fingerprint, schema)
             elif options.update and output.has_content:
                 self.earlier = EarlierAnswers(
-                    output, self.rows, self.layout, Models(connection), temp
+                    output, self.rows, self.layout, ModelCatalog(connection), temp
                 )
                 self.earlier.check_limit(options.limit)
 
-    def plan(self) -> Iterator[tuple[Row, Sent | RowResult, Json | None]]:
+    def plan(self) -> Iterator[tuple[Row, SentRequest | RowResult, Json | None]]:
         """Yield each row with where its result comes from, and its batch line if that is sent."""
         duplicates, resume, earlier = Duplicates(self._temp), self.resume, self.earlier
-        rows = (
-            resume.pair_rows(self.rows, self.layout)
-            if resume
-            else ((each, None) for each in self.rows)
-        )
+        rows = resume.pair_rows(self.rows, self.layout) if resume else zip(self.rows, repeat(None))
         for number, (row, kept) in enumerate(rows, 1):
             if kept:
                 self.kept += not kept.cells["error"]
@@ -117,7 +115,7 @@ class Planner:
                 continue
             first = duplicates.first_row(request, number)
             self.repeated += first != number
-            yield row, Sent(request, first), line if first == number else None
+            yield row, SentRequest(request, first), line if first == number else None
         self._print_warnings()
 
     def _make_builder(self) -> RequestBuilder:

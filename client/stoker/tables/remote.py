@@ -2,9 +2,8 @@
 
 import secrets
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, zip_longest
+from itertools import chain
 
 from pydantic_core import from_json
 
@@ -13,9 +12,10 @@ from stoker.connection import Connection
 from stoker.errors import ApiError, ApiUnreachableError, ClientError, explain
 from stoker.messages import count_of, note, option
 from stoker.settings import url_flag
-from stoker.streams import BatchResults, FileLines
-from stoker.tables.models import Models
+from stoker.streams import BatchResults
+from stoker.tables.model_catalog import ModelCatalog
 from stoker.tables.options import TableOptions
+from stoker.tables.output import version_1
 from stoker.tables.output.fingerprint import Fingerprint
 from stoker.tables.output.journal import Journal, StartedBatch
 from stoker.tables.progress import ProgressMeter
@@ -38,11 +38,11 @@ class RemoteBatch:
     options: TableOptions
     upload: RequestSpool
     journal: Journal
-    recipe: Fingerprint | None
+    fingerprint: Fingerprint | None
 
     def run(self, name: str | None, results: ResultSpool) -> BatchOutcome:
         """Run the requests as a batch, and put its results in `results`."""
-        before = Models(self.connection)
+        before = ModelCatalog(self.connection)
         batch, started = self._resume() or self._start(name, before)
         run = "command" if messages.is_command_line else "call"
         hint = f"The batch keeps running. Repeat the same {run} to pick it up"
@@ -51,7 +51,7 @@ class RemoteBatch:
                 note(before.status.why_unserved(batch.model))
             self._download(batch, results, before.status.load_errors(batch.model))
             self._raise_if_failed(batch := self.connection.send(calls.batch(batch.id)))
-            after = Models(self.connection)
+            after = ModelCatalog(self.connection)
         except KeyboardInterrupt:
             note(f"\n{hint}, or stop it with:\n  {self._how_to_cancel(batch)}")
             raise
@@ -73,29 +73,26 @@ class RemoteBatch:
         if not (started := self.journal.started) or not (earlier := self._find(started)):
             return None
         if started.requests != self.upload.sha256 and (
-            started.recipe or not self._has_same_rows(earlier)
+            started.recipe or not version_1.has_same_requests(self.connection, earlier, self.upload)
         ):
             self._abandon(earlier, started)
             return None
-        original = earlier.completion_window
-        window = (
-            ""
-            if original == self.options.window
-            else f", which keeps its {option('window')} of {original}"
-        )
-        note(f"Picking up {earlier.id}{window}.")
+        remark = ""
+        if earlier.completion_window != self.options.window:
+            remark = f", which keeps its {option('window')} of {earlier.completion_window}"
+        note(f"Picking up {earlier.id}{remark}.")
         return earlier, started
 
-    def _start(self, name: str | None, models: Models) -> tuple[Batch, StartedBatch]:
+    def _start(self, name: str | None, models: ModelCatalog) -> tuple[Batch, StartedBatch]:
         started, window = self.journal.started, self.options.window
         # Reuse the idempotency key only if the same requests were sent and no response was saved.
-        first_try = 2
+        first_try = 2  # An earlier run has made the first.
         if not (started and started.requests == self.upload.sha256 and not started.batch_id):
             first_try = 1
             started = self.journal.started = StartedBatch(
                 requests=self.upload.sha256,
                 key=secrets.token_hex(16),
-                recipe=self.recipe,
+                recipe=self.fingerprint,
                 name=name and name.encode(errors="replace").decode()[:MAX_NAME_LENGTH],
                 priority=self.options.priority,
                 models=models.paths,
@@ -119,7 +116,7 @@ class RemoteBatch:
         return batch, started
 
     def _download(self, batch: Batch, results: ResultSpool, load_errors: list[str]) -> None:
-        """`load_errors` are those that the user has been told of."""
+        """Fill `results`, and show progress. The user has already been told of `load_errors`."""
         fetched, counts = 0, batch.request_counts
         # After a Redis failover, a `seq` that was already read can belong to another row. If rows
         # are still missing at the end of the stream, it is read a second time.
@@ -132,12 +129,12 @@ class RemoteBatch:
                     if latest and latest != load_errors:
                         meter.note(" ".join(latest))
                     load_errors = latest
-                elif (
-                    row := (result := from_json(line))["line"]
-                ) in self.upload and row not in results:
-                    meter.add(result)
-                    results.put(row, line)
-                    fetched += 1
+                else:
+                    result = from_json(line)
+                    if (row := result["line"]) in self.upload and row not in results:
+                        meter.add(result)
+                        results.put(row, line)
+                        fetched += 1
                 meter.show()
                 if fetched == self.upload.count:
                     return
@@ -153,36 +150,16 @@ class RemoteBatch:
         note(f"The API does not have {started.batch_id}, which was started earlier.")
         return None
 
-    def _has_same_rows(self, batch: Batch) -> bool:
-        """Compare the requests, row by row, with those of a batch from a version 1 journal.
-
-        Hashes cannot be compared: that version changed a cell's line breaks to line feeds, sent
-        every duplicate, and differed in which rows it rejected.
-        """
-        has_common_row = False
-        sent_lines = self.connection.follow(FileLines(batch.input_file_id))
-        try:
-            with closing(self.upload.lines()) as lines:
-                for ours, sent in zip_longest(lines, sent_lines):
-                    if ours is None or sent is None:
-                        return False
-                    if ours and sent:
-                        if _with_line_feeds(ours) != _with_line_feeds(sent):
-                            return False
-                        has_common_row = True
-        except ApiError as error:
-            if error.code != "file_not_found":
-                raise
-        return has_common_row
-
     def _abandon(self, earlier: Batch, started: StartedBatch) -> None:
         """Abandon a different, earlier batch, or raise if the user may still want its answers.
 
         The answers have cost GPU time, so this takes `overwrite`, or a cancelled or failed batch.
         """
         differences = "the rows or the options"
-        if self.recipe and started.recipe:
-            differences = ", ".join(self.recipe.differences(started.recipe)) or "the rows to run"
+        if self.fingerprint and started.recipe:
+            differences = (
+                ", ".join(self.fingerprint.differences(started.recipe)) or "the rows to run"
+            )
         is_unwanted = earlier.status in (BatchStatus.CANCELLING, BatchStatus.CANCELLED)
         if is_unwanted or self.options.overwrite or earlier.status is BatchStatus.FAILED:
             if earlier.status.ended:
@@ -207,6 +184,7 @@ class RemoteBatch:
         raise ClientError(cause)
 
     def _forget(self) -> None:
+        """Remove the batch from the journal, so that the next run starts a new one."""
         self.journal.started = None
         self.journal.save()
 
@@ -214,11 +192,6 @@ class RemoteBatch:
         if not messages.is_command_line:
             return f"client.cancel_batch({batch.id!r})"
         return f"stoker cancel{url_flag(self.connection.settings.url)} {batch.id}"
-
-
-def _with_line_feeds(line: bytes) -> object:
-    """Parse a request, with each CRLF and CR in its strings turned into LF."""
-    return from_json(line.replace(rb"\r\n", rb"\n").replace(rb"\r", rb"\n"))
 
 
 def _cache_hit_rate(before: FleetStatus, after: FleetStatus, model: str | None) -> float | None:

@@ -21,7 +21,7 @@ from stoker.tables.options import STANDARD_STREAM
 from stoker.tables.output.fingerprint import Fingerprint
 from stoker.tables.output.formats import OutputTable
 from stoker.tables.output.output_file import OutputFile, is_jsonl
-from stoker.tables.output.records import OUTPUT, RecordBuilder
+from stoker.tables.output.records import OUTPUT, RecordLayout
 from stoker.tables.output.text_formats import write_lines
 from stoker.tables.requests.schema import AnswerSchema
 from stoker.tables.spools import ResultSpool, Spool
@@ -72,11 +72,11 @@ class _AnsweredLines(Source):
 def save_results(
     connection: Connection, batch_id: str, name: str | PathLike[str], *, overwrite: bool
 ) -> Summary:
-    path, recipe = Path(name), Fingerprint(source=batch_id, flags={})
+    path, fingerprint = Path(name), Fingerprint(source=batch_id, flags={})
     output = None if path == STANDARD_STREAM else OutputFile(path)
     with reporting_disk_errors(), TempFiles(output.path.parent if output else None) as temp:
         if output:
-            _check_replaceable(output, recipe, overwrite=overwrite)
+            _check_replaceable(output, fingerprint, overwrite=overwrite)
         batch = connection.send(calls.batch(batch_id))
         results = ResultSpool(temp.file())
         for line in filter(None, connection.follow(BatchResults(batch_id, follow=False))):
@@ -86,7 +86,7 @@ def save_results(
             raise ClientError(f"{batch_id} is {batch.status}, and has no results.{cause}")
         source = _AnsweredLines(connection, batch, results)
         rows = Rows(temp.file(), source.rows(()), None)
-        layout = RecordBuilder(rows.columns, source.schema, OUTPUT if is_jsonl(path) else None)
+        layout = RecordLayout(rows.columns, source.schema, OUTPUT if is_jsonl(path) else None)
         summary, records = Summary(), Spool[Json](temp.file())
         for row in rows:
             cells = layout.result_cells(from_json(results.get(row.number) or b""))
@@ -95,7 +95,7 @@ def save_results(
         if output:
             output.check_size(rows.count)
             table = OutputTable(source, rows, layout, iter(records))
-            output.write(table, b"", recipe, None, {})
+            output.write(table, b"", fingerprint, None, {})
         else:
             write_lines(sys.stdout.buffer, records)
     note(summary.format(None))
@@ -104,13 +104,13 @@ def save_results(
     return summary
 
 
-def _check_replaceable(output: OutputFile, recipe: Fingerprint, *, overwrite: bool) -> None:
+def _check_replaceable(output: OutputFile, fingerprint: Fingerprint, *, overwrite: bool) -> None:
     """Allow replacing only this batch's own earlier results, unless `overwrite` is set."""
     if (started := output.journal.started) and started.batch_id:
         raise ClientError(
             f"{output.name} is waiting for the answers of {started.batch_id}. Name another file."
         )
-    is_own = output.journal.written and output.journal.written.recipe == recipe
+    is_own = output.journal.written and output.journal.written.recipe == fingerprint
     if output.has_content and not overwrite and (output.is_edited or not is_own):
         raise ClientError(
             f"{output.name} exists. Name another file, or add {option('overwrite', True)}."

@@ -48,8 +48,8 @@ class RequestSpool:
         self._digest.update(line + b"\n")
         self._gzip.write(line + b"\n")
 
-    def finish(self) -> None:
-        """Make `file` ready to upload."""
+    def close(self) -> None:
+        """End the gzip stream. `file` stays open, and is then ready to upload."""
         self._gzip.close()
 
     @property
@@ -58,7 +58,7 @@ class RequestSpool:
         return self._digest.hexdigest()
 
     def lines(self) -> Generator[bytes]:
-        """Read the lines back. Call `finish` first."""
+        """Read the lines back. Call `close` first."""
         self.file.seek(0)
         with gzip.open(self.file, "rb") as lines:
             yield from (line.rstrip(b"\n") for line in lines)

@@ -16,7 +16,7 @@ from stoker.tables.input.file_source import file_source, reject_unused_options
 from stoker.tables.input.frames import table_source
 from stoker.tables.input.source import Source
 from stoker.tables.input.standard_input import save_standard_input
-from stoker.tables.models import Models
+from stoker.tables.model_catalog import ModelCatalog
 from stoker.tables.option_checks import checked_options
 from stoker.tables.options import STANDARD_STREAM
 from stoker.tables.output.output_file import OutputFile
@@ -31,7 +31,10 @@ Table = TypeVar("Table")
 
 
 class TableRun(ExitStack):
-    """One run. On success, it deletes the pending journal of a run without an output file."""
+    """One run, as a context manager that deletes its temporary files.
+
+    Without an output file, the run's journal is deleted too, but only if the block succeeds.
+    """
 
     def __init__(self, connection: Connection, keywords: Mapping[str, object]) -> None:
         super().__init__()
@@ -55,10 +58,8 @@ class TableRun(ExitStack):
             else:
                 execution = Execution(self._connection, options, source, output, self._temp)
                 execution.run()
-                layout, results = (
-                    execution.layout,
-                    [each.cells for each in islice(execution.results, options.limit)],
-                )
+                layout = execution.layout
+                results = [each.cells for each in islice(execution.results, options.limit)]
         return cast(Table, with_results(source, layout, results))
 
     def map_file(self, name: str | PathLike[str]) -> Summary:
@@ -96,7 +97,7 @@ class TableRun(ExitStack):
             output.check_size(min(planner.rows.count, options.limit or planner.rows.count))
         models = None
         with suppress(ApiUnreachableError):
-            models = Models(self._connection)
+            models = ModelCatalog(self._connection)
         dry_run = DryRun(source, models)
-        dry_run.check(planner.plan())
+        dry_run.tally(planner.plan())
         note(dry_run.report(planner))

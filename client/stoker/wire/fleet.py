@@ -82,7 +82,7 @@ class WorkerStatus(BaseModel):
     offered_models: list[str] = Field(
         default=[], description="If it swaps models: all that it loads on demand."
     )
-    loading_models: list[str] = Field(default=[], description="Those that it is loading now.")
+    loading_models: list[str] = Field(default=[], description="The models that it is loading now.")
     load_errors: dict[str, str] = Field(
         default={}, description="For each model that it failed to load, the cause."
     )
@@ -105,7 +105,7 @@ class WorkerStatus(BaseModel):
     gpus: list[str] = Field(default=[], description="The GPUs of an engine that it started.")
     engine: str | None = Field(default=None, description="Its engine's URL, without a password.")
     engine_version: str | None = None
-    version: str | None = Field(default=None, description="Of Stoker.")
+    version: str | None = Field(default=None, description="The worker's version of Stoker.")
     drained: bool = Field(default=False, description="Whether an admin has drained it.")
     bottleneck: Bottleneck = Bottleneck.UNKNOWN
     diagnosis: str = Field(default="", description="The bottleneck in words, and what would help.")
@@ -149,7 +149,9 @@ class ModelStatus(BaseModel):
     cache_hit_tokens: int | None = Field(
         default=None, description="Prompt tokens found in the prefix cache. Only an admin sees it."
     )
-    cache_miss_tokens: int | None = Field(default=None, description="Those computed, likewise.")
+    cache_miss_tokens: int | None = Field(
+        default=None, description="Prompt tokens that were computed. Only an admin sees it."
+    )
     max_jobs_per_second: float | None = Field(
         default=None, description="The workers' speed when they were last full, if they have been."
     )
@@ -175,9 +177,9 @@ class FleetStatus(BaseModel):
         default=[], description="Unfinished batches and the five latest, newest first."
     )
     shards_down: int = Field(
-        default=0, description="Of a Redis Cluster. Their jobs and batches are left out."
+        default=0, description="Redis Cluster shards that are down. Their work is not counted."
     )
-    version: str | None = Field(default=None, description="Of the API's Stoker.")
+    version: str | None = Field(default=None, description="The API's version of Stoker.")
     default_model: str | None = Field(
         default=None, description="The model that a request gets if it names none."
     )

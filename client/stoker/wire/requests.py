@@ -44,5 +44,5 @@ CHARACTERS_PER_TOKEN = 4
 
 TOKENS_PER_MEDIA_PART = 1_000
 
-# A shorter prefix saves too little to be worth an effort.
+# Caching a shorter prefix saves too little to reorder jobs or a template for it.
 MIN_PREFIX_CHARACTERS = 512

@@ -3,7 +3,7 @@ import pytest
 from cli.engines import log_file
 from cli.engines.launch import CPU_MODEL
 from cli.engines.log_file import EngineLog
-from cli.engines.log_reading import Kind, root_cause
+from cli.engines.log_reading import CauseKind, root_cause
 from cli.engines.process import StartError
 
 ENGINE = "\x1b[0;36m(EngineCore_DP0 pid=81)\x1b[0;0m ERROR 01-02 03:04:05 [core.py:99]"
@@ -34,13 +34,29 @@ def test_the_root_cause_is_the_engines_error_and_not_the_servers(error, advice):
 @pytest.mark.parametrize(
     ("log", "kind", "words"),
     [
-        ("/tmp/x/main.c:5:10: fatal error: Python.h: No such file", Kind.COMPILER, "Python.h"),
-        ("/usr/bin/ld: cannot find -lcuda\ncollect2: error: ld returned 1", Kind.COMPILER, "lcuda"),
-        ("x86_64-linux-gnu-gcc-12: error: unrecognized option", Kind.COMPILER, "compiled"),
-        ("vllm serve: error: unrecognized arguments: --x", Kind.OTHER, "Check the arguments"),
-        ("ValueError: Sleep mode is not supported on current platform.", Kind.SLEEP_MODE, "sleep"),
-        (f"{SERVER_ERROR} Failed core proc(s): {{'EngineCore': -9}}", Kind.KILLED, "memory runs"),
-        (f"{SERVER_ERROR} Failed core proc(s): {{'EngineCore': 1}}", Kind.OTHER, "See root cause"),
+        ("/tmp/x/main.c:5:10: fatal error: Python.h: No such file", CauseKind.COMPILER, "Python.h"),
+        (
+            "/usr/bin/ld: cannot find -lcuda\ncollect2: error: ld returned 1",
+            CauseKind.COMPILER,
+            "lcuda",
+        ),
+        ("x86_64-linux-gnu-gcc-12: error: unrecognized option", CauseKind.COMPILER, "compiled"),
+        ("vllm serve: error: unrecognized arguments: --x", CauseKind.OTHER, "Check the arguments"),
+        (
+            "ValueError: Sleep mode is not supported on current platform.",
+            CauseKind.SLEEP_MODE,
+            "sleep",
+        ),
+        (
+            f"{SERVER_ERROR} Failed core proc(s): {{'EngineCore': -9}}",
+            CauseKind.KILLED,
+            "memory runs",
+        ),
+        (
+            f"{SERVER_ERROR} Failed core proc(s): {{'EngineCore': 1}}",
+            CauseKind.OTHER,
+            "See root cause",
+        ),
     ],
 )
 def test_each_kind_of_failure_is_told_apart(log, kind, words):
@@ -49,8 +65,8 @@ def test_each_kind_of_failure_is_told_apart(log, kind, words):
 
 
 def test_only_memory_and_sleep_mode_are_reasons_to_try_the_whole_gpu():
-    kinds = {kind for kind in Kind if StartError("", kind).may_need_whole_gpu}
-    assert kinds == {Kind.MEMORY, Kind.GPU_BUSY, Kind.SLEEP_MODE}
+    kinds = {kind for kind in CauseKind if StartError("", kind).may_need_whole_gpu}
+    assert kinds == {CauseKind.MEMORY, CauseKind.GPU_BUSY, CauseKind.SLEEP_MODE}
 
 
 @pytest.mark.vllm

@@ -6,7 +6,7 @@ import pytest
 from stoker.tables.cells import Row
 from stoker.tables.input.frames import Dicts
 from stoker.tables.output.formats import OutputTable
-from stoker.tables.output.records import OUTPUT, RecordBuilder
+from stoker.tables.output.records import OUTPUT, RecordLayout
 from stoker.tables.output.text_formats import Csv
 from stoker.tables.requests.schema import AnswerSchema
 
@@ -21,7 +21,7 @@ def answered(text, finish_reason="stop"):
 @pytest.fixture
 def records(tmp_path):
     (path := tmp_path / "schema.json").write_text(json.dumps({"properties": PROPERTIES}))
-    return RecordBuilder(["age", "text", "input_text"], AnswerSchema(path), OUTPUT)
+    return RecordLayout(["age", "text", "input_text"], AnswerSchema(path), OUTPUT)
 
 
 def test_each_property_gets_a_column_and_no_name_hides_another(records):
@@ -59,13 +59,13 @@ def test_an_answer_of_the_responses_route_fills_the_same_columns():
     items = [{"type": "message", "content": [{"text": "Hi"}]}]
     usage = {"input_tokens": 3, "output_tokens": 2}
     body = {"object": "response", "status": "incomplete", "output": items, "usage": usage}
-    record = RecordBuilder([], None, None).result_cells({"error": None, "response": {"body": body}})
+    record = RecordLayout([], None, None).result_cells({"error": None, "response": {"body": body}})
     assert list(record.values()) == ["Hi", "length", 3, 2, None]
 
 
 def through_csv(path, cell):
     """Write a cell as a name and a value. Return what a spreadsheet gets, and what reads back."""
-    layout = RecordBuilder([str(cell)], None, None)
+    layout = RecordLayout([str(cell)], None, None)
     Csv().write(path, OutputTable(Dicts([]), [], layout, iter([{str(cell): cell}])))
     with path.open(newline="") as file:
         return [row[0] for row in csv.reader(file)], next(iter(next(Csv().read(path)).items()))
@@ -90,5 +90,5 @@ def test_numbers_and_plain_text_stay_as_they_are(tmp_path, cell):
     ],
 )
 def test_a_table_gets_the_whole_of_a_response_that_its_columns_cannot_hold(body):
-    records, result = RecordBuilder([], None, None), {"error": None, "response": {"body": body}}
+    records, result = RecordLayout([], None, None), {"error": None, "response": {"body": body}}
     assert (records.result_cells(result)["output"], records.columns[-1]) == (body, "output")

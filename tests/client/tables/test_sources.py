@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 
 import pytest
 
@@ -72,3 +73,12 @@ async def test_a_run_to_standard_output_is_picked_up(workdir, fleet, engine):
     batch = await workdir.interrupted(engine, "in.txt", "-o", "-")
     ran = await workdir.batch("in.txt", "-o", "-")
     assert (f"Picking up {batch['id']}" in ran.err, json.loads(ran.out)["prompt"]) == (True, "a")
+
+
+async def test_an_error_in_a_later_row_is_one_line_and_no_traceback(workdir):
+    workdir.write("in.csv", b"prompt\nok\ncaf\xe9\n")
+    # Development mode reports an error in a finalizer, as Python 3.13 always does.
+    env = os.environ | {"PYTHONDEVMODE": "1"}
+    command = await workdir.started("in.csv", "-o", "out.csv", env=env)
+    (line,) = (await command.communicate())[1].splitlines()
+    assert line.startswith(b"stoker: Line 3 is not UTF-8")

@@ -12,8 +12,7 @@ from stoker.tables.options import TableOptions
 from stoker.tables.requests.schema import AnswerSchema
 from stoker.wire import Json
 
-_VERSION_1_FLAGS = {"template", "system", "model", "max_tokens", "param", "image", "endpoint"}
-# Every other option counts, so a new one cannot be forgotten.
+# The options that do not shape a request. Listing these means that a new option counts by default.
 _IGNORED_OPTIONS = {
     *("output", "encoding", "name", "priority", "window"),
     *("limit", "dry_run", "update", "retry_failed", "overwrite"),
@@ -38,12 +37,12 @@ class Fingerprint(BaseModel):
             given["schema"] = schema.response_format
         if examples:
             given["examples"] = examples
-        flags = {"--" + name.replace("_", "-"): _hash(value) for name, value in given.items()}
+        flags = {"--" + name.replace("_", "-"): json_sha256(value) for name, value in given.items()}
         return cls(source=source.sha256(), flags=flags)
 
     @property
     def flags_hash(self) -> str:
-        return _hash(sorted(self.flags.items()))
+        return json_sha256(sorted(self.flags.items()))
 
     def differences(self, earlier: Self) -> list[str]:
         """Name the flags that differ, and "the input" if that differs too."""
@@ -52,23 +51,6 @@ class Fingerprint(BaseModel):
         flags = [option(name.removeprefix("--").replace("-", "_")) for name in differing]
         return flags + ["the input"] * (self.source != earlier.source)
 
-    def version_1_hashes(self, options: TableOptions, schema: AnswerSchema | None) -> set[str]:
-        """Return the hashes that a version 1 journal could hold for this run.
 
-        That version had one hash for the file and all flags. It guessed encodings, so its hash may
-        lack the --encoding that the same file needs today.
-        """
-        if not self.flags.keys() <= {
-            f"--{name}".replace("_", "-") for name in (*_VERSION_1_FLAGS, "schema", "keep_braces")
-        }:
-            return set()
-        response_format = schema and schema.response_format
-        variants = (
-            options.model_dump(include=names, exclude_defaults=True)
-            for names in (_VERSION_1_FLAGS, {*_VERSION_1_FLAGS, "encoding"})
-        )
-        return {_hash([self.source, flags, response_format]) for flags in variants}
-
-
-def _hash(value: object) -> str:
+def json_sha256(value: object) -> str:
     return hashlib.sha256(to_json(value)).hexdigest()

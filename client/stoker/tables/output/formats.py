@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stoker.tables.cells import Row
 from stoker.tables.input.source import Source
-from stoker.tables.output.records import RecordBuilder
+from stoker.tables.output.records import RecordLayout
 from stoker.wire import Json
 
 
@@ -15,7 +15,7 @@ from stoker.wire import Json
 class OutputTable:
     source: Source
     rows: Iterable[Row]  # the input, which can be read several times
-    layout: RecordBuilder
+    layout: RecordLayout
     records: Iterator[Json]
 
 

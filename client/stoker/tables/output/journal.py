@@ -1,6 +1,7 @@
 """The hidden `.OUT.stoker` file, which lets a rerun find its batch and recognize its output.
 
-The models' field names are the file's format, and must not change.
+The models' field names are the file's format, and must not change. A `recipe` is the fingerprint of
+a run.
 """
 
 from pathlib import Path
@@ -12,8 +13,7 @@ from stoker.errors import ClientError
 from stoker.tables.output.atomic_write import atomic_write
 from stoker.tables.output.fingerprint import Fingerprint
 
-# Version 1 had a single hash in place of each `Fingerprint`, and none of the optional fields
-# but `batch_id`.
+# Version 1 is still read: `version_1.py` says how it differs.
 FORMAT_VERSION = 2
 
 
@@ -33,7 +33,7 @@ class StartedBatch(BaseModel):
 class WrittenOutput(BaseModel):
     """An output file, and the run that wrote it."""
 
-    recipe: Fingerprint | str
+    recipe: Fingerprint | str  # one hash in a version 1 journal
     output: str  # the file's SHA-256, which reveals later edits
     # The number of rows that succeeded, by the hash of the flags that they ran with.
     answers: dict[str, int] = {}

@@ -77,7 +77,7 @@ class OutputFile:
         self,
         table: OutputTable,
         origins: bytes | bytearray,
-        recipe: Fingerprint,
+        fingerprint: Fingerprint,
         batch_id: str | None,
         answers: dict[str, int],
     ) -> None:
@@ -100,7 +100,7 @@ class OutputFile:
                 with atomic_write(self._origins(digest)) as origins_draft:
                     origins_draft.write_bytes(origins)
             self.journal.drafted = WrittenOutput(
-                recipe=recipe,
+                recipe=fingerprint,
                 output=digest,
                 answers=answers,
                 batch_id=batch_id,

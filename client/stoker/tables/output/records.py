@@ -25,11 +25,13 @@ RESULT_COLUMNS = tuple(_BASIC_TYPES)
 # The whole response, which JSONL has in place of the extra columns.
 OUTPUT = "output"
 EMBEDDING = "embedding"
-# In an answer, the extra cells by their plain names. No column has this name.
+# The key under which `answer_in` puts the extra cells, by their plain names. No column has it.
 _EXTRAS = ""
 
 
-class RecordBuilder:
+class RecordLayout:
+    """Names the output's columns, and turns a row or a result into the cells of those columns."""
+
     def __init__(
         self,
         input_columns: Sequence[str],
@@ -96,21 +98,21 @@ class RecordBuilder:
         if self._response_column == OUTPUT:
             return self._blank | cells | {OUTPUT: earlier.get(OUTPUT)}
         cells = {name: _parsed(cell, self._fixed_types[name]) for name, cell in cells.items()}
-        return (
-            self._blank
-            | cells
-            | self._named(self._extras_in(earlier, self.schema_columns.values()))
-        )
+        extras = self._extras_in(earlier, self.schema_columns.values())
+        return self._blank | cells | self._named(extras)
 
     def answer_in(self, earlier: Json, schema_columns: Collection[str]) -> Json:
-        """Return what the model gave in a record without its input: no cell that is derived."""
+        """Return the model's answer in a record, which is given without its input cells.
+
+        The `schema_columns` are left out, since they are derived from the answer's text.
+        """
         if self._response_column == OUTPUT:
             return {name: earlier.get(name) for name in (*RESULT_COLUMNS, OUTPUT)}
         basic = {name: _parsed(earlier.get(name), kind) for name, kind in _BASIC_TYPES.items()}
         return basic | {_EXTRAS: self._extras_in(earlier, schema_columns)}
 
     def cells_for(self, answer: Json) -> Json:
-        """Return the cells for what `answer_in` has returned."""
+        """Turn an answer from `answer_in` into cells, checked against this run's options."""
         cells = self._blank | answer
         extras = cells.pop(_EXTRAS, {})
         return self._checked(cells | self._named(extras))

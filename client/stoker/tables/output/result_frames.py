@@ -8,14 +8,14 @@ from narwhals.dtypes import DType
 
 from stoker.tables.column_types import INTEGER, TEXT, conform, typed_column
 from stoker.tables.input.frames import Dicts, Frame
-from stoker.tables.output.records import RecordBuilder
+from stoker.tables.output.records import RecordLayout
 from stoker.wire import Json
 
 # Types that can hold a missing value. For text pandas picks its own, and the rest are objects.
 _PANDAS_TYPES = {INTEGER: "Int64", nw.Float64(): "float64", nw.Boolean(): "boolean", TEXT: None}
 
 
-def with_results(source: Frame | Dicts, layout: RecordBuilder, results: Sequence[Json]) -> Any:
+def with_results(source: Frame | Dicts, layout: RecordLayout, results: Sequence[Json]) -> Any:
     """`results` has the result cells of the table's first rows."""
     results = list(map(layout.expand_response, results))
     names, kinds = layout.input_columns, layout.result_types

@@ -15,11 +15,8 @@ class Duplicates:
         if not request.is_deterministic:
             return row
         key = request.digest + f"{request.max_tokens} {request.model or ''}".encode()
-        if self._database.execute(
-            "INSERT OR IGNORE INTO requests VALUES (?, ?)", [key, row]
-        ).rowcount:
+        execute = self._database.execute
+        if execute("INSERT OR IGNORE INTO requests VALUES (?, ?)", [key, row]).rowcount:
             return row
-        (first,) = self._database.execute(
-            "SELECT row FROM requests WHERE key = ?", [key]
-        ).fetchone()
+        (first,) = execute("SELECT row FROM requests WHERE key = ?", [key]).fetchone()
         return int(first)

@@ -8,11 +8,12 @@ from stoker.errors import ClientError
 from stoker.messages import note, option
 from stoker.tables.cells import Row, comparable
 from stoker.tables.options import TableOptions
+from stoker.tables.output import version_1
 from stoker.tables.output.extra_columns import EXTRA_COLUMN
 from stoker.tables.output.fingerprint import Fingerprint
 from stoker.tables.output.origins import Origin
 from stoker.tables.output.output_file import OutputFile
-from stoker.tables.output.records import RecordBuilder
+from stoker.tables.output.records import RecordLayout
 from stoker.tables.requests.schema import AnswerSchema
 from stoker.tables.reruns.row_result import RowResult
 from stoker.wire import Json
@@ -44,7 +45,7 @@ class Resume:
         self._fingerprint = fingerprint
         self._written = written = output.journal.written
         # Upgrade a version 1 journal whose single hash matches this run.
-        if written and written.recipe in [*fingerprint.version_1_hashes(options, schema)]:
+        if written and written.recipe in version_1.possible_hashes(fingerprint, options, schema):
             answers = {fingerprint.flags_hash: sys.maxsize}  # Every answer in the file.
             self._written = written.model_copy(update={"recipe": fingerprint, "answers": answers})
         self._kept_answers = self.rows_left_out = 0  # Counted by `pair_rows`.
@@ -58,7 +59,7 @@ class Resume:
         return isinstance(recipe, Fingerprint) and recipe.flags == self._fingerprint.flags
 
     def pair_rows(
-        self, rows: Iterable[Row], layout: RecordBuilder
+        self, rows: Iterable[Row], layout: RecordLayout
     ) -> Iterator[tuple[Row, RowResult | None]]:
         """Yield each row of the new output with its kept answer, or None if it must be run."""
         options, output = self._options, self._output
@@ -67,15 +68,14 @@ class Resume:
         earlier = zip(output.records(), chain(output.origins(), repeat(Origin())), strict=False)
         for number, (row, found) in enumerate(zip_longest(rows, earlier), 1):
             is_past_limit = options.limit is not None and number > options.limit
+            may_retry = options.retry_failed and not is_past_limit
             if found is None and is_past_limit:
                 return
             if row is None:
                 raise output.mismatch_error("it has more rows")
             if found is None and not self._may_add_rows():
                 self.rows_left_out += 1
-            elif found is None or (
-                found[0]["error"] and options.retry_failed and not is_past_limit
-            ):
+            elif found is None or (found[0]["error"] and may_retry):
                 yield row, None
             else:
                 record, origin = found
@@ -93,7 +93,8 @@ class Resume:
         earlier = self._written.answers if self._written and self._kept_answers else {}
         return earlier | {self._fingerprint.flags_hash: succeeded - self._answers_from_other_flags}
 
-    def note_other_flags(self) -> None:
+    def print_warnings(self) -> None:
+        """Say which rows have answers from other options, and which rows were left out."""
         if kept := self._answers_from_other_flags:
             rows = "1 row keeps its answer" if kept == 1 else f"{kept:,} rows keep their answers"
             note(f"{rows} from an earlier run, with the earlier options.")

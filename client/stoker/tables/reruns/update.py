@@ -1,4 +1,4 @@
-"""Finds the answers of an earlier output that a run would give again, wherever their rows are.
+"""`--update`: finds the answers in an earlier output that still hold, wherever their rows are.
 
 The origins say which request each answer came from, and name the answer by its hash. So an answer
 is found in an output that has been sorted, and one that has been changed or replaced is not.
@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from stoker.errors import ClientError
 from stoker.messages import count_of, option
 from stoker.tables.cells import Row, cells_digest
-from stoker.tables.models import Models
+from stoker.tables.model_catalog import ModelCatalog
 from stoker.tables.output.origins import Origin
 from stoker.tables.output.output_file import OutputFile
-from stoker.tables.output.records import RecordBuilder
+from stoker.tables.output.records import RecordLayout
 from stoker.tables.requests.request_key import RequestKey
 from stoker.tables.reruns.row_result import RowResult
 from stoker.tables.temp_files import TempFiles
@@ -33,7 +33,7 @@ _FIND = """
 """
 _ROW_IS_GONE = "row_hash NOT IN current_rows"
 _FIND_OWN = f"{_FIND} AND row_hash = :row_hash LIMIT 1"
-# A sample stays with its own row for as long as that row exists.
+# A sampled answer (temperature above 0) goes to another row only if its own row is gone.
 _FIND_OTHER = f"{_FIND} AND (:is_deterministic OR {_ROW_IS_GONE}) LIMIT 1"
 
 
@@ -42,8 +42,8 @@ class EarlierAnswers:
         self,
         output: OutputFile,
         rows: Iterable[Row],
-        layout: RecordBuilder,
-        models: Models,
+        layout: RecordLayout,
+        models: ModelCatalog,
         temp: TempFiles,
     ) -> None:
         if not (written := output.journal.written) or not output.has_origins:
@@ -86,10 +86,8 @@ class EarlierAnswers:
             "row_hash": row_hash,
         }
         execute = self._database.execute
-        if not (
-            found := execute(_FIND_OWN, wanted).fetchone()
-            or execute(_FIND_OTHER, wanted).fetchone()
-        ):
+        found = execute(_FIND_OWN, wanted).fetchone() or execute(_FIND_OTHER, wanted).fetchone()
+        if not found:
             return None
         rowid, *origin, offset = found
         if request.is_deterministic:
@@ -101,12 +99,9 @@ class EarlierAnswers:
             execute("DELETE FROM origins WHERE rowid = ?", [rowid])
         self._answers.seek(offset)
         cells = self._layout.cells_for(pickle.load(self._answers))
-        # The validators of a pydantic model may have changed.
-        return (
-            None
-            if cells["error"]
-            else RowResult(cells, Origin(*origin)._replace(row_hash=row_hash))
-        )
+        if cells["error"]:  # The validators of a pydantic model may have changed.
+            return None
+        return RowResult(cells, Origin(*origin)._replace(row_hash=row_hash))
 
     def reason_for_backup(self, new_answer_count: int) -> str | None:
         """Say what the update would lose, once every row has been offered its answer."""
@@ -133,7 +128,6 @@ class EarlierAnswers:
             results = {name: cell for name, cell in record.items() if name not in inputs}
             answer = self._layout.answer_in(results, derived)
             values = cells_digest(answer), self._answers.tell()
-            if self._database.execute(
-                "INSERT OR IGNORE INTO answers VALUES (?, ?)", values
-            ).rowcount:
+            added = self._database.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", values)
+            if added.rowcount:
                 self._answers.write(pickle.dumps(answer))
