@@ -74,9 +74,16 @@ class ApiKeyCache:
             return Caller(self.owner(key.name), is_admin=False, digest=key.digest, job_id=job.id)
         return None
 
-    def is_still_valid(self, caller: Caller) -> bool:
-        """False if the caller's key was revoked, or the caller has no key and now needs one."""
-        return caller.digest in self._callers or not self.requires_key
+    def current(self, caller: Caller) -> Caller | None:
+        """The caller with its key's present limits.
+
+        Returns None if the key was revoked, or the caller has no key and now needs one.
+        """
+        if not self.requires_key:
+            return caller
+        if not caller.digest or caller.digest not in self._callers:
+            return None
+        return caller if caller.job_id else self._callers[caller.digest]
 
     def owner(self, name: str) -> Owner:
         if name == ANONYMOUS:

@@ -60,8 +60,12 @@ class AuthSession:
         self._disconnect_in(WEBSOCKET_AUTH_TIMEOUT)
 
     def recheck(self) -> None:
-        """Disconnect the caller if a change of the keys has ended the caller's access."""
-        if self._caller and not self._api_keys.is_still_valid(self._caller):
+        """Apply a change of the keys: take the new limits, or disconnect a revoked caller."""
+        if not self._caller:
+            return
+        if current := self._api_keys.current(self._caller):
+            self._caller = current
+        else:
             self._disconnect_in(0)
 
     def disconnect_error(self) -> StokerError:

@@ -3,9 +3,11 @@
 import asyncio
 from collections import Counter
 
+from bench.simulator.server import MODEL
 from tests.support import batch_client
 from tests.support.batch_client import NDJSON, jsonl, questions
 from tests.support.clients import Api, chat, open_socket, until
+from tests.support.fork_server import stoker
 
 
 def assert_over_limit(reply, flag):
@@ -132,3 +134,20 @@ async def test_one_events_token_cannot_use_up_its_keys_subscriptions(stack, api)
     streams = [await stack.enter_async_context(api.stream("GET", with_token)) for _ in range(33)]
     assert [each.status_code for each in streams] == [200] * 32 + [429]
     assert (await stack.enter_async_context(alice.stream("GET", events))).is_success
+
+
+async def test_a_change_of_a_keys_limits_applies_to_its_open_websocket(stack, redis):
+    api = await Api.start(stack, model=[MODEL])
+    alice = await api.user(stack, "alice")
+    socket = await open_socket(stack, alice)
+    await socket.send("submit", input=chat(), priority="interactive")
+    assert (await anext(socket))["type"] == "accepted"
+    await stoker("keys", "update", "alice", "--max-priority=bulk", f"--redis={stack.redis_url}")
+
+    async def is_refused_over_http():
+        reply = await alice.post("/v1/jobs", json={"input": chat(), "priority": "interactive"})
+        return reply.status_code == 429
+
+    await until(is_refused_over_http)
+    await socket.send("submit", input=chat(), priority="interactive")
+    assert (await anext(socket))["error"]["code"] == "max_priority"
