@@ -131,9 +131,10 @@ async def runpod_purge_queue(context: ContextDep, caller: CallerDep, model: Mode
 
 
 @router.get(f"/openai{MODELS_ROUTE}", include_in_schema=False)
-async def runpod_models(context: ContextDep, model: ModelDep) -> ModelList:
+async def runpod_models(context: ContextDep, caller: CallerDep, model: ModelDep) -> ModelList:
     """List the models with the endpoint's model first, since clients pick the first one."""
-    return ModelList(data=sorted(await context.models.listed(), key=lambda card: card.id != model))
+    cards = (await list_models(context, caller)).data
+    return ModelList(data=sorted(cards, key=lambda card: card.id != model))
 
 
 def _openai_handler(route: Endpoint) -> Callable[..., Awaitable[Response]]:

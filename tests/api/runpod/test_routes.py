@@ -300,3 +300,10 @@ async def test_route_and_body_and_a_string_of_messages_run(api, worker):
     assert (await api.get(f"/v1/jobs/{job['id']}/input")).json()["messages"] == MESSAGES
     refused = await api.post(f"{URL}/run", json={"input": {"route": "/sleep", "body": {"a": 1}}})
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input.route")
+
+
+async def test_the_model_list_has_only_the_models_that_the_key_may_use(stack, redis):
+    api = await Api.start(stack, model=[MODEL, "forbidden"])
+    alice = await api.user(stack, "alice", allow_model=(MODEL,))
+    models = (await alice.get(f"/v2/{MODEL}/openai/v1/models")).json()["data"]
+    assert [card["id"] for card in models] == [MODEL]
