@@ -99,7 +99,10 @@ class _Connection:
                 await context.batches.cancel(caller, id)
 
     async def _relay_job(self, job: Job, after: int) -> None:
-        await messages.relay(self._socket, self._context.jobs.subscribe(job, after))
+        try:
+            await messages.relay(self._socket, self._context.jobs.subscribe(job, after))
+        except StokerError as failure:
+            await self._send(messages.ErrorMessage(job_id=job.id, error=failure.error))
 
     async def _relay_batch(self, batch_id: str, after: int) -> None:
         try:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -15,7 +15,7 @@ from api.auth.api_keys import ApiKeyCache
 from api.auth.ssrf import SsrfGuard
 from api.runpod.responses import as_runpod_job
 from api.webhooks import payloads
-from shared.errors import UnavailableError
+from shared.errors import StoreError, UnavailableError
 from shared.store import Store
 from shared.store.webhooks import DeliveryAttempt
 
@@ -72,11 +72,16 @@ class WebhookSender:
                 self._tasks.create_task(self._attempt(delivery))
 
     async def _attempt(self, delivery: DeliveryAttempt) -> None:
-        with suppress(UnavailableError):  # The webhook is due again when its lease expires.
+        """If the result cannot be recorded, the webhook is due again when its lease expires."""
+        try:
             failure = await self._post(delivery)
             is_done = failure is None or failure.is_final
             delay = None if is_done else payloads.retry_delay(delivery, time.time())
             await self._store.webhooks.settle(delivery, failure.cause if failure else None, delay)
+        except UnavailableError:
+            pass  # The other maintenance tasks log the outage.
+        except StoreError as error:
+            log.warning("The webhook of %s is postponed. %s", delivery.id, error)
         self._in_flight.remove(delivery)
         self.due.set()
 
@@ -111,9 +116,13 @@ class WebhookSender:
             return _Failure("Stoker failed to send the webhook. See the API's log.")
 
     async def _runpod_body(self, delivery: DeliveryAttempt) -> bytes | None:
-        """The job in RunPod's format, if the job came through RunPod's routes."""
-        job = await self._store.jobs.find(delivery.id) if delivery.is_runpod else None
-        return as_runpod_job(job).model_dump_json().encode() if job else None
+        """The job in RunPod's format, if the job came through RunPod's routes and can be read."""
+        try:
+            job = await self._store.jobs.find(delivery.id) if delivery.is_runpod else None
+            return as_runpod_job(job).model_dump_json().encode() if job else None
+        except (ValueError, LookupError):
+            log.warning("%s is damaged, so its webhook only names the job.", delivery.id)
+            return None
 
 
 def _failure_for_status(status: int) -> _Failure | None:

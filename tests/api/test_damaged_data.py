@@ -1,11 +1,14 @@
 """A job whose keys in Redis are evicted or overwritten stops no other job."""
 
+import json
+
 import pytest
 
 from bench.simulator.server import MODEL
 from shared.store import keys
 from tests.support import batch_client
-from tests.support.clients import ENDLESS, Api, chat, until
+from tests.support.clients import ENDLESS, Api, chat, open_socket, until
+from tests.support.webhook_receiver import LOOPBACK, Receiver
 
 DAMAGES = {
     "deleted": lambda key: [("DEL", key)],
@@ -102,3 +105,27 @@ async def test_an_idempotency_key_whose_job_is_gone_makes_a_new_job(store, api):
     first = (await submit()).json()
     await store.connection.redis.delete(keys.JOB(first["id"]))
     assert (await submit()).raise_for_status().json()["id"] != first["id"]
+
+
+async def test_a_damaged_event_log_ends_only_its_own_subscription_on_a_socket(stack, store, api):
+    job, socket = await api.submit(chat()), await open_socket(stack, api)
+    await store.connection.redis.set(keys.EVENTS(job["id"]), "text")
+    await socket.send("subscribe", job_id=job["id"])
+    reply = await anext(socket)
+    assert (reply["job_id"], reply["error"]["code"]) == (job["id"], "internal_error")
+    await socket.send("submit", input=chat())
+    assert (await anext(socket))["type"] == "accepted"
+
+
+async def test_the_webhook_of_a_damaged_runpod_job_does_not_stop_the_api(stack, store):
+    api = await Api.start(stack, model=[MODEL], **LOOPBACK)
+    receiver = await Receiver().start(stack, 500)
+    receiver.is_awake.clear()
+    body = {"input": {"prompt": "Hello"}, "webhook": receiver.url}
+    job = await api.cancel((await api.post(f"/v2/{MODEL}/run", json=body)).json())
+    await until(lambda: receiver.got)
+    await store.connection.redis.hset(keys.JOB(job["id"]), "metadata", "{")
+    receiver.is_awake.set()
+    await until(lambda: len(receiver.got) == 2)
+    assert json.loads(receiver.got[1][0])["data"] == {"id": job["id"]}
+    await api.submit(chat())
