@@ -15,7 +15,6 @@ from shared import Json
 from shared.endpoints import ADAPTERS
 from shared.endpoints.anthropic_errors import as_anthropic_error
 from shared.errors import RetryLaterError, StokerError, StoreError, invalid, invalid_field
-from shared.models.batch import BatchChange, BatchOptions
 from stoker.wire.endpoint import Endpoint
 from stoker.wire.error import JobError
 
@@ -64,7 +63,7 @@ def parse_model(model: type[Model], fields: object, hint: str = "") -> Model:
         return model.model_validate(fields)
     except ValidationError as failure:
         problem = failure.errors(include_url=False, include_input=False)[0]
-        has_input = not issubclass(model, BatchOptions | BatchChange)
+        has_input = "input" in model.model_fields
         raise _explain(problem, problem["loc"], has_input=has_input, hint=hint) from failure
 
 

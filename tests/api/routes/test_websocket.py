@@ -68,3 +68,11 @@ async def test_a_bad_message_gets_an_error_and_the_socket_stays_open(stack, redi
         assert cause in reply["error"]["message"]
     await socket.send("submit", input=chat())
     assert (await anext(socket))["type"] == "accepted"
+
+
+async def test_only_a_submit_is_advised_to_move_an_unknown_field_into_input(stack, api):
+    socket = await open_socket(stack, api)
+    for op, fields in ("submit", {"input": chat()}), ("cancel", {"job_id": "job_0"}):
+        await socket.send(op, colour=1, **fields)
+        message = (await anext(socket))["error"]["message"]
+        assert ("inside `input`" in message) == (op == "submit")
