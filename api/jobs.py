@@ -132,13 +132,9 @@ class JobService:
 
     async def with_waiting_for(self, caller: Caller, job: Job) -> Job:
         """Fill in `waiting_for`, if the job is queued and no worker has its model loaded."""
-        with suppress(UnavailableError):
-            if job.status is Status.QUEUED and not await self.models.ready_workers(job.model):
-                if await self.models.is_served(job.model):
-                    job.waiting_for = self.models.swap_notice(job.model, caller.is_admin)
-                else:
-                    error = await self.models.load_error(job.model, caller.is_admin)
-                    job.waiting_for = error or f"No worker is ready for {job.model}."
+        if job.status is Status.QUEUED:
+            with suppress(UnavailableError):
+                job.waiting_for = await self.models.why_not_loaded(job.model, caller.is_admin)
         return job
 
     async def cancel(self, caller: Caller, job_id: str) -> Job:

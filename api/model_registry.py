@@ -74,8 +74,12 @@ class ModelRegistry:
         # The cause can name files and hosts.
         return error if is_admin else f"{model} failed to load. An admin can see the cause."
 
-    def swap_notice(self, model: str, is_admin: bool) -> str:
-        """What a job waits for if its model is offered, and not loaded. Call after `is_served`."""
+    async def why_not_loaded(self, model: str, is_admin: bool) -> str | None:
+        """A sentence on what the model's jobs wait for, or None if a worker is ready for them."""
+        if await self.ready_workers(model):
+            return None
+        if not await self.is_served(model):
+            return await self.load_error(model, is_admin) or f"No worker is ready for {model}."
         notice = f"A worker has to swap to {model}."
         loading = [each.loading_models for each in self._workers if model in each.unloaded_models]
         if not loading or not all(names and model not in names for names in loading):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from api import openapi
 from api.app_context import AppContext, ContextDep
+from api.auth.caller import Caller
 from api.auth.middleware import CallerDep
 from api.dashboard.assets import FILES, HEADERS, MEDIA_TYPES
 from api.dashboard.batch_reports import BatchReport
@@ -81,16 +82,16 @@ async def list_previews(
     page = await context.partitions.lists.job_previews(owners, status, ROWS, after)
     previews = [preview(each) for each in page.data]
     queued = [each for each in previews if each.job.status is Status.QUEUED]
-    await asyncio.gather(*(_add_queue_fields(context, each) for each in queued))
+    await asyncio.gather(*(_add_queue_fields(context, caller, each) for each in queued))
     return Page(**dict(page) | {"data": previews})
 
 
-async def _add_queue_fields(context: AppContext, shown: Preview) -> None:
-    """A job's record lacks `position` and `held_by`, which are computed when the job is read."""
+async def _add_queue_fields(context: AppContext, caller: Caller, shown: Preview) -> None:
+    """Add `position`, `held_by` and `waiting_for`, which are computed and not stored."""
     with suppress(StokerError):  # The job has just been erased.
-        job = await context.partitions.of(shown.job.id).jobs.get(shown.job.id)
+        job = await context.jobs.get(caller, shown.job.id)
         if job.status is Status.QUEUED:
-            shown.job = job
+            shown.job = await context.jobs.with_waiting_for(caller, job)
 
 
 def _handler(file: Path) -> Callable[[], Awaitable[Response]]:

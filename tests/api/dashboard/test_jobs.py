@@ -141,3 +141,9 @@ async def test_direction_marks_are_escaped(api, page):
     await api.submit(chat("a\u200e\u200f\u061c"))
     await page.goto(api.url)
     await expect(page.locator("#jobs .input")).to_have_text(r"a\u200e\u200f\u061c")
+
+
+async def test_the_row_of_a_queued_job_says_what_it_waits_for(api, page):
+    job = await api.submit(chat())
+    await page.goto(api.url)
+    await expect(row_of(page, job)).to_contain_text(f"No worker is ready for {MODEL}.")
