@@ -1,4 +1,4 @@
-"""Splits a request with a long list of inputs into shards, each of which is one job. No I/O."""
+"""Splits a request with a long list of inputs into subrequests of one job each. No I/O."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -10,24 +10,24 @@ from pydantic_core import to_json
 from api.prefix_runs import Keyed, RunCutter
 from shared import Json
 from shared.endpoints import ADAPTERS
-from shared.endpoints.adapter import MAX_SHARD_SEQUENCES, count_inputs
+from shared.endpoints.adapter import MAX_SUBREQUEST_SEQUENCES, count_inputs
 from stoker.wire.endpoint import Endpoint
 
 
 @dataclass(frozen=True, slots=True)
-class Shard:
+class Subrequest:
     body: Json
-    # The index of each of the shard's results in the whole response. Empty for an only shard.
+    # The index of each result in the whole response. Empty if the request is not split.
     indexes: Sequence[int] = ()
-    run: str | None = None  # shared by the shards that should go to one worker
+    run: str | None = None  # shared by the subrequests that should go to one worker
 
     def renumbered(self, result: Json) -> Json:
-        """One of the shard's results, with the index that it has in the whole response."""
+        """One of the subrequest's results, with the index that it has in the whole response."""
         return result | {"index": self.indexes[result["index"]]} if self.indexes else result
 
 
 class FanOut:
-    """The shards of a request. A request without a long list is its own only shard."""
+    """The subrequests of a request. A request without a long list has one: itself."""
 
     def __init__(self, endpoint: Endpoint, body: Json) -> None:
         self.adapter = ADAPTERS[endpoint]
@@ -44,11 +44,11 @@ class FanOut:
 
     @property
     def repeated_bytes(self) -> int:
-        """The size of the fields that every shard holds a copy of."""
+        """The size of the fields that every subrequest holds a copy of."""
         return len(to_json(self.body | dict.fromkeys(self._lists))) if self._lists else 0
 
     def group_by_prefix(self) -> None:
-        """Make the shards follow the inputs' common prefixes. A very long list takes a second."""
+        """Make the subrequests follow the inputs' common prefixes. A very long list takes a second."""
         if not self.adapter.prompt_parts(self.body):
             return
         keyed = []
@@ -61,20 +61,20 @@ class FanOut:
             self._runs = [run for run in runs if len(run) > 1]
             self._ungrouped = [run[0] for run in runs if len(run) == 1]
 
-    def __iter__(self) -> Iterator[Shard]:
+    def __iter__(self) -> Iterator[Subrequest]:
         if not self._lists:
-            yield Shard(self.body)
+            yield Subrequest(self.body)
             return
         for run in self._runs:
-            yield from self._shards_of(run, secrets.token_hex(6))
-        yield from self._shards_of(self._ungrouped, None)
+            yield from self._subrequests_of(run, secrets.token_hex(6))
+        yield from self._subrequests_of(self._ungrouped, None)
 
-    def _shards_of(self, positions: Sequence[int], run_id: str | None) -> Iterator[Shard]:
-        size = max(1, self.adapter.sequences_per_shard(self.body) // self._choices)
+    def _subrequests_of(self, positions: Sequence[int], run_id: str | None) -> Iterator[Subrequest]:
+        size = max(1, self.adapter.sequences_per_subrequest(self.body) // self._choices)
         for start in range(0, len(positions), size):
             own, choices = positions[start : start + size], range(self._choices)
             indexes = [each * self._choices + choice for each in own for choice in choices]
-            yield Shard(self.body | self._inputs_at(own), indexes, run_id)
+            yield Subrequest(self.body | self._inputs_at(own), indexes, run_id)
 
     def _inputs_at(self, positions: Sequence[int]) -> Json:
         return {field: [whole[each] for each in positions] for field, whole in self._lists.items()}
@@ -90,7 +90,7 @@ class FanOut:
         is_usual = len(lengths) == 1 and all(map(_is_of_one_kind, lists.values()))
         if not is_usual or self.body.get("prompt_embeds"):
             return {}
-        return lists if lengths.pop() * self._choices > MAX_SHARD_SEQUENCES else {}
+        return lists if lengths.pop() * self._choices > MAX_SUBREQUEST_SEQUENCES else {}
 
 
 def _is_of_one_kind(items: list[Any]) -> bool:

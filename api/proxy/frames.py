@@ -2,14 +2,14 @@
 
 from api import errors
 from api.http import sse
-from api.proxy.fan_out import Shard
+from api.proxy.fan_out import Subrequest
 from shared import Json
 from shared.endpoints import ADAPTERS
 from shared.endpoints.event_stream import EventStreamAdapter
 from shared.errors import StokerError
 from stoker.wire.endpoint import Endpoint
 
-# The fields that are the same in every chunk of a stream, whichever shard the chunk came from.
+# The fields that are the same in every chunk of a stream, whichever job the chunk came from.
 IDENTITY = ("id", "object", "created", "model")
 # The fields that vLLM sends only at the end of a stream.
 _TOTALS = ("usage", "system_fingerprint", "metrics")
@@ -25,7 +25,7 @@ class ChoiceFrames:
         self._identity: Json = {}
         self._held: list[Json] = []
 
-    def encode_delta(self, delta: Json, envelope: Json, shard: Shard) -> bytes:
+    def encode_delta(self, delta: Json, envelope: Json, subrequest: Subrequest) -> bytes:
         """One chunk for each choice of a delta.
 
         A chunk with a finish reason is held back until the next call. It may be the stream's last
@@ -38,7 +38,7 @@ class ChoiceFrames:
         envelope = envelope | self._identity
         if not self._wants_usage:
             envelope.pop("usage", None)
-        chunks = self._held + [envelope | {"choices": [shard.renumbered(c)]} for c in choices]
+        chunks = self._held + [envelope | {"choices": [subrequest.renumbered(c)]} for c in choices]
         self._held = [chunks.pop()] if choices[-1].get("finish_reason") else []
         return sse.frames_of(chunks)
 
@@ -66,7 +66,7 @@ class EventFrames:
         self._first: Json | None = None
         self._sent_count = 0
 
-    def encode_delta(self, delta: Json, envelope: Json, shard: Shard) -> bytes:
+    def encode_delta(self, delta: Json, envelope: Json, subrequest: Subrequest) -> bytes:
         if events := delta["events"]:
             self._first = self._first or events[0]
             self._sent_count += len(events)

@@ -1,4 +1,4 @@
-"""Joins the responses to a long list's shards into one response, in a temporary file."""
+"""Joins the responses to a long list's subrequests into one response, in a temporary file."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
-from api.proxy.fan_out import FanOut, Shard
+from api.proxy.fan_out import FanOut, Subrequest
 from shared import Json
 from shared.errors import StokerError
 
@@ -39,19 +39,19 @@ class JoinedResponse:
         self._file = SpooledTemporaryFile(MAX_IN_MEMORY)  # noqa: SIM115 (`close` closes it.)
         self._size = 0
 
-    def add(self, shard: Shard, response: Json) -> None:
-        """Add a shard's response. Shards may end in any order."""
+    def add(self, subrequest: Subrequest, response: Json) -> None:
+        """Add a subrequest's response. Subrequests may end in any order."""
         if not self._fan_out.is_split:
             self.head = response
             return
         field = self._adapter.results_field
         usage = _sum(self.head.get("usage"), response.get("usage"))
-        if not self.head or 0 in shard.indexes:
+        if not self.head or 0 in subrequest.indexes:
             self.head = {name: value for name, value in response.items() if name != field}
         self.head["usage"] = usage
         if self._max_bytes is None:
             return
-        self._write(list(map(shard.renumbered, response[field])))
+        self._write(list(map(subrequest.renumbered, response[field])))
         if self._expected_bytes() > self._max_bytes:
             message = (
                 f"The reply to this list would be over the limit of {self._max_bytes:,} bytes "

@@ -9,7 +9,7 @@ from typing import NoReturn
 from api import errors
 from api.auth.caller import Caller
 from api.jobs import JobService
-from api.proxy.fan_out import FanOut, Shard
+from api.proxy.fan_out import FanOut, Subrequest
 from api.proxy.joined_response import JoinedResponse
 from api.validation import Source
 from shared import Json
@@ -31,14 +31,14 @@ CHECK_INTERVAL = 0.5
 # A request that its key's rate or budget would hold for more seconds than this gets a 429.
 MAX_LIMIT_WAIT = 30.0
 
-# Follows one shard's job to its end, and returns the ended job.
-Follow = Callable[[Job, Shard], Awaitable[Job]]
+# Follows one subrequest's job to its end, and returns the ended job.
+Follow = Callable[[Job, Subrequest], Awaitable[Job]]
 
 _CANCELLED = JobError.of(409, "cancelled", "The job was cancelled.")
 
 
 class ProxiedRequest:
-    """A request is one job, unless it holds a long list, which becomes a job for each shard."""
+    """A request is one job, unless it holds a long list. Then each subrequest is a job."""
 
     def __init__(
         self,
@@ -62,27 +62,29 @@ class ProxiedRequest:
         self.endpoint = endpoint
         default = Priority.NORMAL if self.fan_out.is_split else Priority.INTERACTIVE
         self._priority = caller.priority(priority, default)
-        self._shards = iter(self.fan_out)
+        self._subrequests = iter(self.fan_out)
         max_bytes = None if self.is_streamed else jobs.settings.max_reply
         self._response = JoinedResponse(self.fan_out, max_bytes)
-        self._open: dict[str, tuple[Job, Shard]] = {}  # the jobs that have not ended, oldest first
+        self._open: dict[
+            str, tuple[Job, Subrequest]
+        ] = {}  # the jobs that have not ended, oldest first
         self._unreleased: dict[str, None] = {}  # ids, oldest first
         self._submitting: asyncio.Task[Job] | None = None
 
     async def submit(self) -> None:
-        """Queue the request's job. For a long list, `gather` queues the other shards."""
+        """Queue the request's job. For a long list, `gather` queues the other subrequests."""
         if self.fan_out.is_split:
             await asyncio.to_thread(self.fan_out.group_by_prefix)
-        self.first_job_id = (await self._submit_shielded(next(self._shards))).id
+        self.first_job_id = (await self._submit_shielded(next(self._subrequests))).id
 
     async def gather(self, follow: Follow) -> JoinedResponse:
-        """Follow every job to its end, and submit the remaining shards as earlier ones end."""
+        """Follow every job to its end, and submit the other subrequests as earlier ones end."""
         limit = min(MAX_OPEN_JOBS, MAX_OPEN_BYTES // (self.fan_out.repeated_bytes + 1) + 1)
         limit = min(limit, self._caller.owner.limits.max_queued or limit)
         free_places = asyncio.Semaphore(limit - 1)  # The first job already has a place.
 
-        async def finish(job: Job, shard: Shard) -> None:
-            self._add_answer(await follow(job, shard), shard)
+        async def finish(job: Job, subrequest: Subrequest) -> None:
+            self._add_answer(await follow(job, subrequest), subrequest)
             if job.id != self.first_job_id:  # Redis then never holds all answers of a long list.
                 with suppress(UnavailableError):  # `cancel_and_release` tries again.
                     await self._release([job.id])
@@ -91,9 +93,9 @@ class ProxiedRequest:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(finish(*self._open[self.first_job_id]))
-                for shard in self._shards:
+                for subrequest in self._subrequests:
                     await free_places.acquire()
-                    tasks.create_task(finish(await self._submit_shielded(shard), shard))
+                    tasks.create_task(finish(await self._submit_shielded(subrequest), subrequest))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return self._response
@@ -131,31 +133,31 @@ class ProxiedRequest:
                 return None
             await asyncio.sleep(CHECK_INTERVAL)
 
-    def _add_answer(self, ended: Job, shard: Shard) -> None:
+    def _add_answer(self, ended: Job, subrequest: Subrequest) -> None:
         """Not a coroutine, so that only one parsed answer is in memory at a time."""
         del self._open[ended.id]
         if ended.output is None:
             raise errors.ProxyFailedError(ended.error or _CANCELLED)
-        self._response.add(shard, ended.output)
+        self._response.add(subrequest, ended.output)
 
     async def _release(self, job_ids: list[str]) -> None:
         await self.jobs.release(job_ids, self.first_job_id)
         for job_id in job_ids:
             del self._unreleased[job_id]
 
-    async def _submit_shielded(self, shard: Shard) -> Job:
+    async def _submit_shielded(self, subrequest: Subrequest) -> Job:
         """Without the shield, a disconnect could leave a job behind whose id is never known."""
-        self._submitting = asyncio.create_task(self._submit(shard))
+        self._submitting = asyncio.create_task(self._submit(subrequest))
         return await asyncio.shield(self._submitting)
 
-    async def _submit(self, shard: Shard) -> Job:
+    async def _submit(self, subrequest: Subrequest) -> Job:
         submission = Submission.model_construct(
-            input=shard.body, endpoint=self.endpoint, priority=self._priority
+            input=subrequest.body, endpoint=self.endpoint, priority=self._priority
         )
-        # Only the first shard may be refused, or answers that are paid for would be lost.
+        # Only the first subrequest may be refused, or answers that are paid for would be lost.
         max_wait = None if self.first_job_id else MAX_LIMIT_WAIT
         job = await self.jobs.submit(
-            self._caller, submission, source=Source.PROXY, run=shard.run, max_wait=max_wait
+            self._caller, submission, source=Source.PROXY, run=subrequest.run, max_wait=max_wait
         )
-        self._open[job.id], self._unreleased[job.id] = (job, shard), None
+        self._open[job.id], self._unreleased[job.id] = (job, subrequest), None
         return job

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from api import errors
 from api.http import sse
-from api.proxy.fan_out import Shard
+from api.proxy.fan_out import Subrequest
 from api.proxy.frames import frames_for
 from api.proxy.request import ProxiedRequest
 from shared import Json
@@ -98,7 +98,7 @@ class StreamedResponse(_ProxyResponse):
         joined = await first_to_finish(self._request.gather(self._relay), self._keep_alive())
         await self._write(self._frames.closing(joined.head), last=True)
 
-    async def _relay(self, job: Job, shard: Shard) -> Job:
+    async def _relay(self, job: Job, subrequest: Subrequest) -> Job:
         """Subscribe to one job, send its deltas as vLLM's chunks, and return the ended job."""
         envelope: Json = {}
         seq, has_deltas = 0, False
@@ -110,7 +110,7 @@ class StreamedResponse(_ProxyResponse):
                 match event["type"]:
                     case "delta":
                         envelope, has_deltas = event["envelope"] or envelope, True
-                        if frames := self._frames.encode_delta(event, envelope, shard):
+                        if frames := self._frames.encode_delta(event, envelope, subrequest):
                             await self._write(frames)
                     case "reset" if has_deltas:  # Chunks that were sent cannot be taken back.
                         message = "This answer was interrupted, and cannot continue from its text."

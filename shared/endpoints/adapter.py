@@ -12,8 +12,8 @@ from shared.prefixes import Prompt, estimate_tokens
 
 # The most sequences in one job.
 MAX_SEQUENCES = 256
-# A proxied list of more sequences is split into shards, none of which has more than this.
-MAX_SHARD_SEQUENCES = 32
+# A proxied list of more sequences is split into subrequests of at most this many.
+MAX_SUBREQUEST_SEQUENCES = 32
 # Only this many characters of a `cache_salt` are hashed.
 MAX_HASHED_SALT = 1_024
 # The fields that limit the tokens of an answer. vLLM prefers the first.
@@ -85,10 +85,10 @@ class Adapter:
         """Whether a streamed answer can continue from its text if the stream is cut off."""
         return False
 
-    # Splitting a long list into shards, and joining the shards' responses.
+    # Splitting a long list into subrequests, and joining the subrequests' responses.
 
-    def sequences_per_shard(self, body: Json) -> int:
-        return MAX_SHARD_SEQUENCES
+    def sequences_per_subrequest(self, body: Json) -> int:
+        return MAX_SUBREQUEST_SEQUENCES
 
     def sort_key(self, result: Json) -> float:
         """Results are listed by this number, and then by their index."""

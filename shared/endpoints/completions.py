@@ -4,16 +4,17 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from shared import Json
-from shared.endpoints.adapter import MAX_SHARD_SEQUENCES
+from shared.endpoints.adapter import MAX_SUBREQUEST_SEQUENCES
 from shared.endpoints.choices import PROBE_TOKENS, ChoicesAdapter
 from shared.errors import invalid_field
 from stoker.wire.requests import is_image
 
 # vLLM's default for a completion. A chat's default is whatever the context has left.
 DEFAULT_MAX_TOKENS = 16
-# A shard has one prompt, or as many as generate this many tokens. Small shards spread evenly over
-# the fleet and leave room for interactive jobs. Larger ones pay only if each answer is very short.
-TOKENS_PER_SHARD = 64
+# A subrequest has one prompt, or as many as generate this many tokens. Small subrequests spread
+# evenly over the fleet and leave room for interactive jobs. Larger ones are faster only if each
+# answer is very short.
+TOKENS_PER_SUBREQUEST = 64
 
 
 class CompletionsAdapter(ChoicesAdapter):
@@ -54,10 +55,10 @@ class CompletionsAdapter(ChoicesAdapter):
         has_limit = self.max_output_tokens(body) is not None
         return has_limit and isinstance(body.get("prompt"), str) and super().is_resumable(body)
 
-    def sequences_per_shard(self, body: Json) -> int:
+    def sequences_per_subrequest(self, body: Json) -> int:
         tokens = self.max_output_tokens(body)
-        sequences = TOKENS_PER_SHARD // max(1, tokens) if isinstance(tokens, int) else 1
-        return min(sequences, MAX_SHARD_SEQUENCES)
+        sequences = TOKENS_PER_SUBREQUEST // max(1, tokens) if isinstance(tokens, int) else 1
+        return min(sequences, MAX_SUBREQUEST_SEQUENCES)
 
     def is_valid_result(self, result: Json) -> bool:
         return isinstance(result.get("text"), str)

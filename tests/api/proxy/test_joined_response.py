@@ -6,7 +6,7 @@ import tempfile
 import pytest
 
 from api.proxy import joined_response
-from api.proxy.fan_out import FanOut, Shard
+from api.proxy.fan_out import FanOut, Subrequest
 from api.proxy.joined_response import JoinedResponse
 from bench.simulator import text
 from bench.simulator.server import MODEL
@@ -24,10 +24,10 @@ def rerank_response(*values):
 
 
 @pytest.mark.parametrize(("top_n", "order"), [(3, [33, 0, 32]), (0, [33, 0, 32, 1])])
-async def test_rerank_results_are_sorted_and_cut_to_top_n_across_shards(top_n, order):
+async def test_rerank_results_are_sorted_and_cut_to_top_n_across_subrequests(top_n, order):
     joined = JoinedResponse(FanOut(Endpoint.RERANK, {"documents": TEXTS, "top_n": top_n}), 1_000)
-    joined.add(Shard({}, [32, 33]), rerank_response(0.2, 0.9))
-    joined.add(Shard({}, [0, 1]), rerank_response(0.5, 0.1))
+    joined.add(Subrequest({}, [32, 33]), rerank_response(0.2, 0.9))
+    joined.add(Subrequest({}, [0, 1]), rerank_response(0.5, 0.1))
     length, pieces = joined.encoded()
     body = b"".join([piece async for piece in pieces])
     joined.close()
@@ -41,7 +41,7 @@ def test_an_unwritable_temporary_folder_gets_an_error_that_names_tmpdir(monkeypa
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     joined = JoinedResponse(FanOut(Endpoint.RERANK, {"documents": TEXTS}), 1_000)
     with pytest.raises(StokerError, match="TMPDIR"):
-        joined.add(Shard({}, [0, 1]), rerank_response(0.5))
+        joined.add(Subrequest({}, [0, 1]), rerank_response(0.5))
     joined.close()
 
 
@@ -57,7 +57,7 @@ async def test_a_split_request_takes_less_memory_than_the_size_of_its_response(f
     ]
 
 
-async def test_embeddings_that_would_exceed_max_reply_are_refused_after_the_first_shard(
+async def test_embeddings_that_would_exceed_max_reply_are_refused_after_the_first_subrequest(
     stack, worker, engine
 ):
     api = await Api.start(stack, max_reply="5MB", model=[MODEL])

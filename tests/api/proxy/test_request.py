@@ -241,7 +241,7 @@ async def test_a_split_request_returns_the_results_of_two_engines_in_order(api, 
     assert reply.json()["usage"]["completion_tokens"] == 2_000 * 40
 
 
-async def test_a_disconnect_cancels_every_shard_of_a_split_request_and_keeps_one_job(
+async def test_a_disconnect_cancels_every_subrequest_of_a_split_request_and_keeps_one_job(
     stack, fleet, engine
 ):
     fleet = await Api.start(stack, keep_events=0)

@@ -216,7 +216,7 @@ async def test_an_embedding_models_responses_match_vllms(embedding_vllm, connect
     places = ["The Alps", "The Nile", "A desk"]
     await both.assert_same_response("/rerank", query="A river", documents=places)
     await both.assert_same_response("/score", queries=LONG_LIST * 4, documents=LONG_LIST * 4)
-    # Only the results are compared. Usage differs, because each shard repeats the query.
+    # Only the results are compared. Usage differs, because each subrequest repeats the query.
     rerank = {"query": "A river", "documents": LONG_LIST + places, "top_n": 2}
     direct, proxied = [await both.ask(client, "/rerank", rerank) for client in both.clients]
     assert proxied["results"] == direct["results"]
