@@ -60,12 +60,16 @@ class JobService:
         max_wait: float | None = None,
         try_number: int | None = None,
     ) -> Job:
-        """Validate the request, and queue it in Redis."""
+        """Validate the request, and queue it in Redis.
+
+        `runpod_form`, `run` and `max_wait` are the fields of `NewJob`. `try_number` counts the
+        client's tries with this idempotency key.
+        """
         valid = validate_request(
             submission.input, submission.endpoint, source, caller.owner.name, self.settings
         )
         self.ssrf_guard.check(submission.webhook)
-        model = await self.models.resolve(valid.body.get("model"), source.prefix)
+        model = await self.models.resolve(valid.body.get("model"), source.field_prefix)
         check_model_allowed(model, caller.owner.limits.allow_model)
         given_priority = submission.priority if "priority" in submission.model_fields_set else None
         min_keep = MIN_KEEP_PROXIED if source is Source.PROXY else 0
@@ -103,12 +107,15 @@ class JobService:
         check_model_allowed(job.model, owner.limits.allow_model)
         body, endpoint = from_json(job.request.body), job.request.endpoint
         valid = validate_request(body, endpoint, Source.JOB, owner.name, self.settings)
-        idempotency = Idempotency(idempotency_key, job_id) if idempotency_key else None
-        prefixes, headers = valid.prefixes(job.model), headers_for_engine.get({})
-        job = replace(job, idempotency=idempotency, prefixes=prefixes, headers=headers)
-        return await self._queue(
-            replace(job, size=valid.size, lane=lane_for(valid.end_user)), valid
+        copy = replace(
+            job,
+            size=valid.size,
+            prefixes=valid.prefixes(job.model),
+            lane=lane_for(valid.end_user),
+            headers=headers_for_engine.get({}),
+            idempotency=Idempotency(idempotency_key, job_id) if idempotency_key else None,
         )
+        return await self._queue(copy, valid)
 
     async def _queue(
         self, job: NewJob, request: ValidRequest, try_number: int | None = None
@@ -138,7 +145,8 @@ class JobService:
         return job
 
     async def cancel(self, caller: Caller, job_id: str) -> Job:
-        return await self.partitions.of(job_id).jobs.cancel((await self.get(caller, job_id)).id)
+        job = await self.get(caller, job_id)
+        return await self.partitions.of(job.id).jobs.cancel(job.id)
 
     def subscribe(
         self, job: Job, after: int, handled: set[TruncationPoint] | None = None

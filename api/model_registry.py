@@ -96,10 +96,13 @@ class ModelRegistry:
         return min(versions, key=lambda each: [*map(int, re.findall(r"\d+", each))], default=None)
 
     async def resolve(
-        self, name: str | None, prefix: str = "", *, is_runpod_endpoint: bool = False
+        self, name: str | None, field_prefix: str = "", *, is_runpod_endpoint: bool = False
     ) -> str:
-        """The model that a name or an alias stands for. `prefix` goes before `model` in errors."""
-        field = f"{prefix}model"
+        """The model that a name or an alias stands for, or the default model if there is no name.
+
+        `field_prefix` goes before `model` in errors.
+        """
+        field = f"{field_prefix}model"
         if not (name := name or self._default):
             return await self._only_model(field)
         model = self._aliases.get(name, name)

@@ -26,8 +26,10 @@ class Keyed(NamedTuple, Generic[T]):
 
 class RunCutter:
     def __init__(self) -> None:
-        self._size = self._shared = self._pairs = 0
-        self._least_shared = 0
+        self._size = 0  # of all prompts so far
+        self._pairs = 0  # of neighbouring prompts
+        self._shared = 0  # the characters that neighbours share, summed over the pairs
+        self._least_shared = 0  # by any pair, and so by all prompts
 
     @property
     def is_worthwhile(self) -> bool:
@@ -36,12 +38,13 @@ class RunCutter:
         return saved > MIN_SAVED_SHARE * self._size
 
     def cut(self, in_key_order: Iterable[Keyed[T]]) -> Iterator[list[T]]:
+        """Yield the items of each run. A run at its size limit is cut where it shares the least."""
         # Each entry also has the characters that it shares with the entry before it.
         pending: list[tuple[int, Keyed[T]]] = []
         size, last_key = 0, b""
         for entry in in_key_order:
             shared = shared_characters(last_key, entry.key)
-            self._note(entry.size, shared if last_key else None)
+            self._count(entry.size, shared if last_key else None)
             pending.append((shared, entry))
             size, last_key = size + entry.size, entry.key
             while len(pending) > 1 and (
@@ -54,7 +57,7 @@ class RunCutter:
         if pending:
             yield [each.item for _, each in pending]
 
-    def _note(self, size: int, shared: int | None) -> None:
+    def _count(self, size: int, shared: int | None) -> None:
         self._size += size
         if shared is not None:
             self._least_shared = min(self._least_shared, shared) if self._pairs else shared

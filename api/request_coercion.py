@@ -23,7 +23,7 @@ _FIELD_TYPES: dict[str, type] = {
     **dict.fromkeys(("background", "stream_include_usage"), bool),
 }
 _STREAM_OPTION_TYPES: dict[str, type] = dict.fromkeys(STREAM_OPTIONS, bool)
-_ADAPTERS: dict[type, TypeAdapter[object]] = {
+_VALIDATORS: dict[type, TypeAdapter[object]] = {
     kind: TypeAdapter(kind) for kind in (int, float, bool)
 }
 _TOKEN_IDS = TypeAdapter(list[int])
@@ -51,7 +51,7 @@ def _with_types(fields: Json, types: dict[str, type]) -> Json:
         if value is None or type(value) is kind or (type(value), kind) == (int, float):
             continue
         with suppress(ValidationError):
-            typed[name] = _ADAPTERS[kind].validate_python(value)
+            typed[name] = _VALIDATORS[kind].validate_python(value)
     return typed
 
 

@@ -30,7 +30,7 @@ class Source(Enum):
     BATCH_LINE = auto()
 
     @property
-    def prefix(self) -> str:
+    def field_prefix(self) -> str:
         """What goes before a field's name in an error. A job holds its request under `input`."""
         return "input." if self is Source.JOB else ""
 
@@ -82,13 +82,13 @@ def validate_request(
         )
         raise invalid(message, "input")
     adapter = ADAPTERS[endpoint]
-    _check_common_fields(body, source.prefix)
+    _check_common_fields(body, source.field_prefix)
     if adapter.file_field:
         _check_audio_size(body.get(adapter.file_field), settings.max_audio)
-    adapter.check_request(body, source.prefix)
+    adapter.check_request(body, source.field_prefix)
     if source is not Source.PROXY:  # A proxied request gets vLLM's own error, as without Stoker.
-        adapter.check_early(body, source.prefix)
-    media_policy.check(body, owner, settings, source.prefix, adapter.plugin_input(body))
+        adapter.check_early(body, source.field_prefix)
+    media_policy.check(body, owner, settings, source.field_prefix, adapter.plugin_input(body))
     size = Size(
         adapter.count_sequences(body),
         adapter.estimate_prompt_tokens(body),
@@ -120,19 +120,19 @@ def _check_audio_size(encoded: object, limit: int) -> None:
             raise audio_too_large(limit)
 
 
-def _check_common_fields(body: Json, prefix: str) -> None:
+def _check_common_fields(body: Json, field_prefix: str) -> None:
     if not isinstance(body.get("model"), str | None):
-        raise invalid_field(f"{prefix}model", "must be a string.")
+        raise invalid_field(f"{field_prefix}model", "must be a string.")
     if not isinstance(body.get("stream"), bool | None):
-        raise invalid_field(f"{prefix}stream", "must be true or false.")
+        raise invalid_field(f"{field_prefix}stream", "must be true or false.")
     if not isinstance(options := body.get("stream_options"), dict | None):
-        raise invalid_field(f"{prefix}stream_options", "must be an object.")
+        raise invalid_field(f"{field_prefix}stream_options", "must be an object.")
     for name in STREAM_OPTIONS:  # Stoker overwrites these, so vLLM would never see a wrong value.
         if options and not isinstance(options.get(name), bool | None):
-            raise invalid_field(f"{prefix}stream_options.{name}", "must be true or false.")
+            raise invalid_field(f"{field_prefix}stream_options.{name}", "must be true or false.")
     if body.get("encoding_format") in ("bytes", "bytes_only"):
         problem = "must be float or base64, because a job's answer is JSON."
-        raise invalid_field(f"{prefix}encoding_format", problem)
+        raise invalid_field(f"{field_prefix}encoding_format", problem)
 
 
 def _check_sequences(sequences: int, endpoint: Endpoint, source: Source) -> None:

@@ -22,11 +22,15 @@ _HOST = re.compile(r"https?://([a-z\d.-]+)(?::\d+)?(?:/|\Z)", re.ASCII | re.IGNO
 
 
 def check(
-    body: Json, owner: str, settings: ApiSettings, prefix: str = "", plugin_input: object = None
+    body: Json,
+    owner: str,
+    settings: ApiSettings,
+    field_prefix: str = "",
+    plugin_input: object = None,
 ) -> None:
     """Raise a 403 if the request would make vLLM connect to a host that is not allowed.
 
-    An API without keys trusts every caller. `prefix` goes before the field's name in errors.
+    An API without keys trusts every caller. `field_prefix` goes before a field's name in errors.
     In `plugin_input`, whose format is unknown, every string that looks like a URL counts.
     """
     if owner == ANONYMOUS:
@@ -40,8 +44,8 @@ def check(
             isinstance(extra_args, dict) and field in extra_args
         )
         if is_given and owner not in settings.allow_kv_transfer:
-            message = f"This key may not send `{prefix}{field}`. See --allow-kv-transfer."
-            raise StokerError(403, "kv_transfer_refused", message, f"{prefix}{field}")
+            message = f"This key may not send `{field_prefix}{field}`. See --allow-kv-transfer."
+            raise StokerError(403, "kv_transfer_refused", message, f"{field_prefix}{field}")
     for field in body.keys() - _UNFETCHED_FIELDS:
         value = body[field]
         urls = _all_urls(value) if value is plugin_input else _media_urls(value)
@@ -50,7 +54,7 @@ def check(
                 "vLLM would fetch a URL whose host is not in --allow-media-host. "
                 "Send the content itself, as a data: URL or a base64 source."
             )
-            raise StokerError(403, "media_url_refused", message, f"{prefix}{field[:100]}")
+            raise StokerError(403, "media_url_refused", message, f"{field_prefix}{field[:100]}")
 
 
 def _media_urls(value: object) -> Iterator[str]:

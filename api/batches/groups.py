@@ -14,7 +14,7 @@ from shared.store.batch_steps import BatchStep
 @dataclass(frozen=True, slots=True)
 class Group:
     models: frozenset[str]
-    cursor: int  # the last line that has been read for these models
+    cursor: int  # the position of the last line that has been read for these models
     is_loaded: bool  # whether these models have a worker that is ready
     queued: int  # lines
     queued_bytes: int

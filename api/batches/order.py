@@ -36,7 +36,7 @@ class OrderBuilder:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("PRAGMA journal_mode = OFF")
         self._database.execute("CREATE TABLE lines (key, model_name, entry)")
-        self._database.execute("CREATE TABLE runs (adapter, first_line, entries)")
+        self._database.execute("CREATE TABLE runs (lora, first_line, entries)")
         self._has_long_prompts = False
 
     def add(self, key: bytes, model_name: str, entry: Entry) -> None:
@@ -45,26 +45,24 @@ class OrderBuilder:
         row = key, model_name, ENTRY.pack(*entry)
         self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", row)
 
-    async def save(
-        self, files: FileService, file_id: str, adapters: Mapping[str, str]
-    ) -> str | None:
+    async def save(self, files: FileService, file_id: str, loras: Mapping[str, str]) -> str | None:
         """Write the order to storage and return its name, or None if the file's own order will do.
 
         Runs go by their first lines, except that each LoRA adapter's runs come together.
-        `adapters` has the adapter for each model name that means one.
+        `loras` has the LoRA adapter for each model name that stands for one.
         """
-        has_several_adapters = len(set(adapters.values())) > 1
-        if not (self._has_long_prompts or has_several_adapters):
+        has_several_loras = len(set(loras.values())) > 1
+        if not (self._has_long_prompts or has_several_loras):
             return None
-        if not await self._find_runs(adapters) and not has_several_adapters:
+        if not await self._find_runs(loras) and not has_several_loras:
             return None
         name = f"order-{secrets.token_hex(8)}"  # Two APIs may scan one batch.
-        runs = await self._query("SELECT entries FROM runs ORDER BY adapter, first_line")
+        runs = await self._query("SELECT entries FROM runs ORDER BY lora, first_line")
         for index, content in enumerate(_objects(entries for (entries,) in runs)):
             await files.write_order(file_id, name, index, content)
         return name
 
-    async def _find_runs(self, adapters: Mapping[str, str]) -> bool:
+    async def _find_runs(self, loras: Mapping[str, str]) -> bool:
         """Fill the table of runs, and return whether they are worth following."""
         cutter, lines = RunCutter(), 0
         rows = await self._query("SELECT key, model_name, entry FROM lines ORDER BY key, rowid")
@@ -72,7 +70,7 @@ class OrderBuilder:
             first_line = min(entry.number for _, entry in run)
             run_id = first_line if len(run) > 1 else 0
             entries = b"".join(ENTRY.pack(*entry[:-1], run_id) for _, entry in run)
-            row = adapters.get(run[0][0], ""), first_line, entries
+            row = loras.get(run[0][0], ""), first_line, entries
             self._database.execute("INSERT INTO runs VALUES (?, ?, ?)", row)
             if (lines := lines + len(run)) >= LINES_PER_TURN:
                 lines = 0

@@ -70,7 +70,7 @@ class BatchReconciler:
             log.warning("%s waits. %s", step.batch.id, failure)
         except UnavailableError:
             raise
-        except Exception:  # One batch must not stop every API in turn.
+        except Exception:  # Otherwise one batch could crash each API that advances it.
             log.exception("%s could not be advanced.", step.batch.id)
         finally:
             renewing.cancel()

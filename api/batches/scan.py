@@ -24,7 +24,7 @@ from stoker.wire.batch import BatchError
 log = logging.getLogger(__name__)
 
 MAX_ERRORS = 100
-# Until a worker has been seen any name is a model, so a file could hold millions of models.
+# Until a worker has been seen, any name passes as a model, so a file could name millions.
 # This must not be below MAX_ERRORS, since each error may be for another name.
 MAX_MODELS = MAX_ERRORS
 # The lines that are read before other tasks get a turn on the event loop.
@@ -85,8 +85,8 @@ async def _scan(
     if errors:
         return await steps.fail_batch(batch.id, errors)
     known = await registry.known()
-    adapters = {name: each for name, each in models.items() if each in known and known[each].parent}
-    order_name = await order.save(files, batch.input_file_id, adapters) if order else None
+    loras = {name: each for name, each in models.items() if each in known and known[each].parent}
+    order_name = await order.save(files, batch.input_file_id, loras) if order else None
     return await steps.start_batch(batch.id, total, last_line, models, lines_by_model, order_name)
 
 

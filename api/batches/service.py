@@ -78,9 +78,8 @@ class BatchService:
         raise no_such_batch(batch_id)
 
     async def cancel(self, caller: Caller, batch_id: str) -> Batch:
-        return await self.partitions.of(batch_id).batches.cancel(
-            (await self.get(caller, batch_id)).id
-        )
+        batch = await self.get(caller, batch_id)
+        return await self.partitions.of(batch.id).batches.cancel(batch.id)
 
     async def set_paused(self, caller: Caller, batch_id: str, *, is_paused: bool) -> Batch:
         batch = await self.get(caller, batch_id)

@@ -107,9 +107,8 @@ class BatchReports:
     ) -> ScanState:
         """Read the errors that `scan` lacks, until the deadline."""
         has_error_file = batch.status.ended and batch.failed
-        if has_error_file and not await self._partitions.of(batch.id).files.exists(
-            batch.error_file_id
-        ):
+        files = self._partitions.of(batch.id).files
+        if has_error_file and not await files.exists(batch.error_file_id):
             scan.reset()  # Messages and custom_ids must not outlive a deleted or expired file.
             return "unavailable"
         while scan.causes.failed + scan.causes.not_run < batch.failed:

@@ -47,17 +47,17 @@ async def split_into_parts(
     size = lines = partial_line = 0  # `partial_line` counts the bytes after the last newline.
     is_blank = True
     async for chunk in stream:
-        # A line inside one window of --max-line bytes cannot be too long, so only the line that
-        # continues from the previous window is checked.
+        # A line inside one piece of --max-line bytes cannot be too long, so only the line that
+        # continues from the previous piece is checked.
         for start in range(0, len(chunk), settings.max_line):
-            window = chunk[start : start + settings.max_line]
-            newline = window.find(b"\n")
-            if partial_line + (len(window) if newline < 0 else newline) > settings.max_line:
+            piece = chunk[start : start + settings.max_line]
+            newline = piece.find(b"\n")
+            if partial_line + (len(piece) if newline < 0 else newline) > settings.max_line:
                 problem = f"Line {lines + 1:,} is over the limit of {settings.max_line:,} bytes"
                 raise _too_large(problem, "Put one request on each line", "--max-line")
             carried = partial_line if newline < 0 else 0
-            partial_line = len(window) - window.rfind(b"\n") - 1 + carried
-            lines += window.count(b"\n")
+            partial_line = len(piece) - piece.rfind(b"\n") - 1 + carried
+            lines += piece.count(b"\n")
         if (size := size + len(chunk)) > settings.max_file:
             raise _file_too_large(settings)
         if lines + bool(partial_line) > settings.max_lines:

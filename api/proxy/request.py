@@ -26,7 +26,7 @@ MAX_REQUEST_SEQUENCES = 250_000
 MAX_OPEN_JOBS = 4_096
 # The limit is lower if each job repeats something large, such as a schema.
 MAX_OPEN_BYTES = 64 << 20
-# Seconds.
+# Seconds between checks for a shutdown or an outage.
 CHECK_INTERVAL = 0.5
 # A request that its key's rate or budget would hold for more seconds than this gets a 429.
 MAX_LIMIT_WAIT = 30.0
@@ -154,7 +154,7 @@ class ProxiedRequest:
         submission = Submission.model_construct(
             input=subrequest.body, endpoint=self.endpoint, priority=self._priority
         )
-        # Only the first subrequest may be refused, or answers that are paid for would be lost.
+        # Only the first subrequest may be refused for a token limit, so no answer is wasted.
         max_wait = None if self.first_job_id else MAX_LIMIT_WAIT
         job = await self.jobs.submit(
             self._caller, submission, source=Source.PROXY, run=subrequest.run, max_wait=max_wait

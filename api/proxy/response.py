@@ -23,7 +23,7 @@ from shared.models.event import EncodedEvent
 from shared.waiting import first_to_finish
 from stoker.wire.job import Job
 
-# Seconds.
+# Seconds of silence after which a stream gets a keep-alive comment.
 KEEP_ALIVE_INTERVAL = 10.0
 # If --worker-wait is no longer than this, no keep-alive is sent while the model has no worker, so
 # that the wait can end in a real 503. Proxies commonly allow a minute of silence.
@@ -31,7 +31,7 @@ MAX_SILENT_WAIT = 45.0
 
 
 class _ProxyResponse(Response):
-    """Ends when the answer is sent, the wait is hopeless, or the caller disconnects."""
+    """Ends when the answer is sent, on a shutdown or a long outage, or on a disconnect."""
 
     _scope: Scope
     _receive: Receive

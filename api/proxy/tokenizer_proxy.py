@@ -1,4 +1,4 @@
-"""Answers the routes that need no slot by asking a worker directly, and not through the queue."""
+"""Answers the tokenizer's routes, such as /tokenize. They go to a worker without being queued."""
 
 import asyncio
 import random

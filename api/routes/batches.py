@@ -1,4 +1,4 @@
-"""OpenAI's Batch API, plus creating a batch from the body, streaming its results, and retry."""
+"""OpenAI's Batch API, plus a batch from the body, streamed results, pause, change and retry."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing

@@ -84,5 +84,6 @@ async def download_file(
 @router.delete("/{id}")
 async def delete_file(context: ContextDep, caller: CallerDep, id: str) -> DeletedFile:
     """Delete a file. If a batch is reading it, the content is kept until that batch ends."""
-    await context.partitions.of(id).files.delete((await context.files.get(caller, id)).id)
+    file = await context.files.get(caller, id)
+    await context.partitions.of(file.id).files.delete(file.id)
     return DeletedFile(id=id)

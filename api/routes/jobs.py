@@ -70,9 +70,8 @@ async def get_job(context: ContextDep, caller: CallerDep, id: str, wait: Wait = 
 @router.get("/{id}/input", response_model=Json)
 async def get_input(context: ContextDep, caller: CallerDep, id: str) -> Response:
     """Get a job's input, as it is sent to vLLM."""
-    if body := await context.partitions.of(id).jobs.request(
-        (await context.jobs.get(caller, id)).id
-    ):
+    job = await context.jobs.get(caller, id)
+    if body := await context.partitions.of(job.id).jobs.request(job.id):
         return Response(body, media_type="application/json")
     message = "This job has succeeded, and its input was too large to be kept."
     raise StokerError(404, "input_not_kept", message)
@@ -101,7 +100,8 @@ async def retry_job(
 @router.delete("/{id}")
 async def delete_job(context: ContextDep, caller: CallerDep, id: str) -> DeletedJob:
     """Cancel a job and erase it."""
-    await context.partitions.of(id).jobs.erase((await context.jobs.get(caller, id)).id)
+    job = await context.jobs.get(caller, id)
+    await context.partitions.of(job.id).jobs.erase(job.id)
     return DeletedJob(id=id)
 
 

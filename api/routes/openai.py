@@ -63,10 +63,8 @@ class AudioRoute(JsonRoute):
         """Convert the form to JSON, with the file as base64. A JSON body is accepted too."""
         if media_type(request) == "application/json":
             return await super().read_body(request, settings)
-        limit, size_error = (
-            settings.max_audio + 2 * MAX_FIELD_BYTES,
-            audio_too_large(settings.max_audio),
-        )
+        limit = settings.max_audio + 2 * MAX_FIELD_BYTES
+        size_error = audio_too_large(settings.max_audio)
         chunks = read_limited(request, limit, size_error, settings.upload_timeout)
         form = Multipart(request.headers.get("content-type", ""), chunks)
         audio = b"".join([chunk async for chunk in form.file()])

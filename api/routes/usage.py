@@ -1,4 +1,4 @@
-"""The requests and tokens of each day, API key and model."""
+"""The route that reports the requests and tokens of each day, API key and model."""
 
 from datetime import UTC, date, datetime
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""An admin's controls of a worker."""
+"""The routes with which an admin drains a worker, and resumes it."""
 
 from fastapi import APIRouter
 

@@ -128,11 +128,11 @@ def _openai_request(request: Passthrough, model: str) -> tuple[Endpoint, Json]:
 
 
 def _openai_format(endpoint: Endpoint, body: Json) -> OutputFormat:
-    if body.get("stream") is not True or not isinstance(ADAPTERS[endpoint], ChoicesAdapter):
+    adapter = ADAPTERS[endpoint]
+    if body.get("stream") is not True or not isinstance(adapter, ChoicesAdapter):
         return OutputFormat.RESPONSE
-    match body.get("stream_options"):
-        case {"include_usage": True}:
-            return OutputFormat.CHUNKS_AND_USAGE
+    if adapter.asks_for_stream_usage(body):
+        return OutputFormat.CHUNKS_AND_USAGE
     return OutputFormat.CHUNKS
 
 

@@ -44,13 +44,16 @@ class Adapter:
     results_field = "data"  # the field of a response that lists the results
     has_results_of_one_size = False
 
-    # Requests. `prefix` goes before a field's name in an error: "input." for a job, else "".
+    # Requests. `field_prefix` goes before a field's name in an error. For a job it is "input.".
 
-    def check_request(self, body: Json, prefix: str) -> None:
+    def check_request(self, body: Json, field_prefix: str) -> None:
         """Raise a 400 for a mistake that vLLM would run as nonsense, or explain badly."""
 
-    def check_early(self, body: Json, prefix: str) -> None:
-        """Raise a 400 for a mistake that vLLM explains well, but only after the job has queued."""
+    def check_early(self, body: Json, field_prefix: str) -> None:
+        """Raise a 400 for a mistake that vLLM would report only after the job's wait in the queue.
+
+        A proxied request skips this check, and gets vLLM's own error.
+        """
 
     def plugin_input(self, body: Json) -> object:
         """The part of a request that vLLM hands to a plugin, which may fetch any URL in it."""

@@ -27,7 +27,7 @@ class TranscriptionsAdapter(Adapter):
     can_stream = True
     takes_cache_salt = False
 
-    def check_request(self, body: Json, prefix: str) -> None:
+    def check_request(self, body: Json, field_prefix: str) -> None:
         file = body.get("file")
         try:
             is_valid = isinstance(file, str) and bool(decode_file(file))
@@ -35,7 +35,7 @@ class TranscriptionsAdapter(Adapter):
             is_valid = False
         if not is_valid:
             problem = "must be an audio file that is not empty. In JSON, send the file as base64."
-            raise invalid_field(f"{prefix}file", problem)
+            raise invalid_field(f"{field_prefix}file", problem)
 
     def estimate_prompt_tokens(self, body: Json) -> int:
         return TOKENS_PER_MEDIA_PART

@@ -16,8 +16,8 @@ class ChatAdapter(ChoicesAdapter):
     }
     probe: ClassVar = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": PROBE_TOKENS}
 
-    def check_early(self, body: Json, prefix: str) -> None:
-        require_messages(body, prefix)
+    def check_early(self, body: Json, field_prefix: str) -> None:
+        require_messages(body, field_prefix)
 
     def prompt_parts(self, body: Json) -> Iterable[object]:
         messages = body.get("messages")
@@ -44,10 +44,10 @@ class ChatAdapter(ChoicesAdapter):
         return merged_chunks | {"object": "chat.completion"}
 
 
-def require_messages(body: Json, prefix: str) -> None:
+def require_messages(body: Json, field_prefix: str) -> None:
     if not isinstance(body.get("messages"), list):
         problem = 'must be a list, such as [{"role": "user", "content": "Hi"}].'
-        raise invalid_field(f"{prefix}messages", problem)
+        raise invalid_field(f"{field_prefix}messages", problem)
 
 
 def _as_message(merged_deltas: Json) -> Json:

@@ -40,7 +40,7 @@ class ChoicesAdapter(Adapter):
 
     def is_resumable(self, body: Json) -> bool:
         """Only a request for plain text with one choice can continue."""
-        # Continuing needs the running token counts for itself, and keeps them from subscribers.
+        # A resumable stream's running token counts go to the worker only, and not to the caller.
         if (body.get("stream_options") or {}).get("continuous_usage_stats"):
             return False
         limits = map(body.get, (*LIMIT_FIELDS, "min_tokens"))

@@ -22,21 +22,21 @@ class CompletionsAdapter(ChoicesAdapter):
     probe: ClassVar = {"prompt": "Hi", "max_tokens": PROBE_TOKENS}
     list_fields = ("prompt",)
 
-    def check_request(self, body: Json, prefix: str) -> None:
+    def check_request(self, body: Json, field_prefix: str) -> None:
         prompts = body.get("prompt")
         for prompt in prompts if isinstance(prompts, list) else [prompts]:
             first = prompt[0] if isinstance(prompt, list) and prompt else prompt
             if isinstance(first, dict):
                 raise invalid_field(
-                    f"{prefix}prompt",
+                    f"{field_prefix}prompt",
                     "holds chat messages or their parts, but takes only text. "
-                    f"Send them as `{prefix}messages`, one chat to a job.",
+                    f"Send them as `{field_prefix}messages`, one chat to a job.",
                 )
             if isinstance(first, str) and is_image(first):
                 raise invalid_field(
-                    f"{prefix}prompt",
+                    f"{field_prefix}prompt",
                     "holds a base64 image, which the model would read as text. Send it in "
-                    f'`{prefix}messages`, as {{"type": "image_url", "image_url": {{"url": ...}}}}.',
+                    f'`{field_prefix}messages`, as {{"type": "image_url", "image_url": {{"url": ...}}}}.',
                 )
 
     def max_output_tokens(self, body: Json) -> int | None:

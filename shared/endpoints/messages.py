@@ -29,14 +29,13 @@ _DELTA_FIELDS = {
 class MessagesAdapter(EventStreamAdapter):
     example: ClassVar = ChatAdapter.example
     probe: ClassVar = ChatAdapter.probe
-    results_field = "content"
     has_anthropic_errors = True
     stream_shows_aborts = True
 
-    def check_early(self, body: Json, prefix: str) -> None:
-        require_messages(body, prefix)
+    def check_early(self, body: Json, field_prefix: str) -> None:
+        require_messages(body, field_prefix)
         if body.get("max_tokens") is None:
-            raise invalid_field(f"{prefix}max_tokens", "is required on /v1/messages.")
+            raise invalid_field(f"{field_prefix}max_tokens", "is required on /v1/messages.")
 
     def prompt_parts(self, body: Json) -> Iterable[object]:
         system, messages = body.get("system"), body.get("messages")
@@ -52,9 +51,8 @@ class MessagesAdapter(EventStreamAdapter):
         if response.get("type") != "message" or not is_list_of_objects(blocks):
             return MALFORMED
         # An abort has no stop reason, or has `end_turn` with no output tokens.
-        if not response.get("stop_reason") or not (response.get("usage") or {}).get(
-            "output_tokens"
-        ):
+        usage = response.get("usage") or {}
+        if not response.get("stop_reason") or not usage.get("output_tokens"):
             return ABORTED
         return None if all(isinstance(each.get("text", ""), str) for each in blocks) else MALFORMED
 

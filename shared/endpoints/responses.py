@@ -19,12 +19,11 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 class ResponsesAdapter(EventStreamAdapter):
     example: ClassVar = {"input": "Name three rivers.", "max_output_tokens": 50}
     probe: ClassVar = {"input": "Hi", "max_output_tokens": PROBE_TOKENS, "store": False}
-    results_field = "output"
 
-    def check_request(self, body: Json, prefix: str) -> None:
+    def check_request(self, body: Json, field_prefix: str) -> None:
         if body.get("background"):
             problem = "is not supported. To collect an answer later, post a job to /v1/jobs."
-            raise invalid_field(f"{prefix}background", problem)
+            raise invalid_field(f"{field_prefix}background", problem)
 
     def prompt_parts(self, body: Json) -> Iterable[object]:
         given = body.get("input")
