@@ -14,6 +14,7 @@ from api.routes import (
     files,
     jobs,
     openai,
+    pages,
     runpod,
     status,
     usage,
@@ -36,7 +37,7 @@ _app = FastAPI(
 errors.install(_app)
 for _routes in (
     *(jobs, events, openai, files, batches, websocket),
-    *(status, usage, workers, runpod, dashboard),
+    *(status, usage, workers, runpod, dashboard, pages),
 ):
     _app.include_router(_routes.router)
 openapi.complete(_app)

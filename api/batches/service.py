@@ -1,16 +1,15 @@
 """Creates, reads, changes, cancels and retries batches. The reconciler then runs them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
 from api.auth.api_keys import ApiKeyCache
 from api.auth.caller import Caller
 from api.auth.ssrf import SsrfGuard
-from api.batches import result_format
 from api.batches.lines import Line, read_line
-from api.files.service import FileService, lines_of
+from api.batches.retry import unanswered_lines, why_not_retryable
+from api.files.service import FileService
 from api.files.upload import ByteStream
 from shared.errors import StokerError, invalid
 from shared.models.batch import BatchChange, BatchOptions, no_such_batch
@@ -21,7 +20,7 @@ from shared.store.batch_records import BatchRecord
 from shared.store.idempotency import Idempotency, KeyUse, conflict
 from shared.store.partitions import Partitions
 from shared.store.records import MICROSECONDS
-from stoker.wire.batch import Batch, BatchStatus
+from stoker.wire.batch import Batch
 from stoker.wire.endpoint import Endpoint
 
 # A batch that names no `endpoint` shows that of its first valid line, among this many.
@@ -93,7 +92,7 @@ class BatchService:
     async def retry(self, caller: Caller, batch_id: str, key: str | None) -> Batch:
         """A new batch of the lines that did not succeed, for the same owner if an admin asks."""
         earlier = await self.get(caller, batch_id)
-        if reason := _why_not_retryable(earlier):
+        if reason := why_not_retryable(earlier):
             raise StokerError(409, "not_retryable", reason)
         options = BatchOptions(
             name=earlier.name,
@@ -106,7 +105,8 @@ class BatchService:
             output_expires_after=Expiry(seconds=math.ceil(earlier.keep_results / MICROSECONDS)),
         )
         owner = self.api_keys.owner(earlier.owner)
-        return await self.create_from_upload(owner, self._unanswered_lines(earlier), options, key)
+        lines = unanswered_lines(earlier, self.files)
+        return await self.create_from_upload(owner, lines, options, key)
 
     async def _create(
         self, owner: Owner, file_id: str, options: BatchOptions, key: str | None, content_id: str
@@ -127,51 +127,3 @@ class BatchService:
         raw_lines = filter(bytes.strip, await self.files.lines_after(file_id, 0))
         lines = map(read_line, islice(raw_lines, LINES_SEARCHED_FOR_ENDPOINT))
         return next((line.endpoint for line in lines if isinstance(line, Line)), Endpoint.CHAT)
-
-    async def _unanswered_lines(self, batch: BatchRecord) -> ByteStream:
-        """The batch's input with the lines that succeeded left blank, so all keep their number."""
-        is_unanswered = await self._unanswered_test(batch)
-        count = 0
-        async for part in await self._content(batch.input_file_id):
-            lines = lines_of(part)
-            yield b"".join(
-                line + b"\n" if is_unanswered(number) else b"\n"
-                for number, line in enumerate(lines, count + 1)
-            )
-            count += len(lines)
-
-    async def _unanswered_test(self, batch: BatchRecord) -> Callable[[int], bool]:
-        """A function that tells by a line's number whether the line has yet to succeed.
-
-        A batch that failed has no result for the lines that it never reached.
-        """
-        has_unreached_lines = batch.status is BatchStatus.FAILED
-        if has_unreached_lines and batch.order:  # Those lines can be anywhere in the file.
-            succeeded = await self._lines_in(batch.output_file_id if batch.completed else None)
-            return lambda line: line >= len(succeeded) or not succeeded[line]
-        failed = await self._lines_in(batch.error_file_id if batch.failed else None)
-        last_reached = batch.last_position if has_unreached_lines else math.inf
-        return lambda line: line > last_reached or (line < len(failed) and bool(failed[line]))
-
-    async def _content(self, file_id: str) -> ByteStream:
-        return self.files.content(await self.partitions.of(file_id).files.get(file_id))
-
-    async def _lines_in(self, results_file_id: str | None) -> bytearray:
-        """For each line number, whether the file has a result for that line."""
-        found = bytearray()
-        if results_file_id:
-            async for part in await self._content(results_file_id):
-                for line in map(result_format.line_of, lines_of(part)):
-                    found += bytes(max(0, line + 1 - len(found)))
-                    found[line] = True
-        return found
-
-
-def _why_not_retryable(batch: BatchRecord) -> str | None:
-    if not batch.status.ended:
-        return f"Only a batch that has ended can be retried; this is {batch.status}."
-    if batch.status is not BatchStatus.FAILED and not batch.failed:
-        return "Every line of this batch succeeded."
-    if batch.errors and batch.errors.data[0].code == "duplicate_custom_id":
-        return "The batch's file repeats a `custom_id`. Correct the file, and upload it again."
-    return None

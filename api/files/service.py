@@ -58,9 +58,13 @@ class FileService:
 
     async def get(self, caller: Caller, file_id: str) -> File:
         """Return a file's record. Another owner's file is a 404."""
-        if caller.sees((file := await self._records(file_id).get(file_id)).owner):
+        if caller.sees((file := await self.record(file_id)).owner):
             return file
         raise no_such_file(file_id)
+
+    async def record(self, file_id: str) -> File:
+        """Return a file's record, whoever owns the file."""
+        return await self._records(file_id).get(file_id)
 
     @asynccontextmanager
     async def receiving(

@@ -1,22 +1,18 @@
-"""Serves the dashboard's static files, and the data that the public routes do not give it."""
+"""The dashboard's internal routes, for the data that the public routes do not give it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter
 from pydantic import BaseModel
 
 from api import openapi
 from api.app_context import AppContext, ContextDep
 from api.auth.caller import Caller
 from api.auth.middleware import CallerDep
-from api.dashboard.assets import FILES, HEADERS, MEDIA_TYPES
 from api.dashboard.batch_reports import BatchReport
 from api.dashboard.preview_text import Preview, preview
-from api.routes import api_docs
 from api.routes.parameters import KNOWN_FILTERS_ONLY
 from shared.errors import StokerError
 from shared.models.page import Page
@@ -24,7 +20,6 @@ from shared.store.history import Sample
 from stoker.wire.job import Status
 
 router = APIRouter(include_in_schema=False)
-router.include_router(api_docs.router)
 
 ROWS = 10
 BATCH_ROWS = 5
@@ -92,16 +87,3 @@ async def _add_queue_fields(context: AppContext, caller: Caller, shown: Preview)
         job = await context.jobs.get(caller, shown.job.id)
         if job.status is Status.QUEUED:
             shown.job = await context.jobs.with_waiting_for(caller, job)
-
-
-def _handler(file: Path) -> Callable[[], Awaitable[Response]]:
-    content = file.read_bytes()
-
-    async def serve() -> Response:
-        return Response(content, headers=HEADERS, media_type=MEDIA_TYPES[file.suffix])
-
-    return serve
-
-
-for _path, _file in FILES.items():
-    router.api_route(_path, methods=["GET", "HEAD"])(_handler(_file))
