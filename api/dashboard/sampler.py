@@ -26,7 +26,7 @@ class Sampler:
 
 
 def sample_of(models: Sequence[ModelStatus]) -> Sample:
-    """Sum up the models. page/plots.js does the same for the points that it adds while open."""
+    """Sum up the models into one point of the plots."""
     waits = {
         priority: max((getattr(each.oldest_waits, priority) for each in models), default=0)
         for priority in Priority
@@ -38,6 +38,11 @@ def sample_of(models: Sequence[ModelStatus]) -> Sample:
             for priority in Priority
         },
         waits={priority: round(wait, 2) for priority, wait in waits.items()},
-        is_outage=not any(each.is_served for each in models)
-        or any(each.queued.total and not each.is_served for each in models),
+        is_outage=not models or bool(stalled_models(models)),
     )
+
+
+def stalled_models(models: Sequence[ModelStatus]) -> list[str]:
+    """The models that have jobs and no worker, or all models if none has a worker."""
+    unserved = [each for each in models if not each.is_served]
+    return [each.model for each in unserved if each.queued.total or len(unserved) == len(models)]

@@ -13,10 +13,13 @@ from api.auth.caller import Caller
 from api.auth.middleware import CallerDep
 from api.dashboard.batch_reports import BatchReport
 from api.dashboard.preview_text import Preview, preview
+from api.dashboard.sampler import sample_of, stalled_models
 from api.routes.parameters import KNOWN_FILTERS_ONLY
+from api.routes.status import get_status
 from shared.errors import StokerError
 from shared.models.page import Page
 from shared.store.history import Sample
+from stoker.wire.fleet import FleetStatus
 from stoker.wire.job import Status
 
 router = APIRouter(include_in_schema=False)
@@ -29,6 +32,19 @@ class KeyInfo(BaseModel):
     name: str
     is_admin: bool
     allowed_models: tuple[str, ...]  # empty if the key may use every model
+
+
+class DashboardStatus(FleetStatus):
+    sample: Sample  # the newest point of the plots
+    stalled_models: list[str]
+
+
+@router.get("/dashboard/status")
+async def get_dashboard_status(context: ContextDep, caller: CallerDep) -> DashboardStatus:
+    """Get /v1/status, summed up by the same rules as the plots' history."""
+    status = await get_status(context, caller)
+    sample, stalled = sample_of(status.models), stalled_models(status.models)
+    return DashboardStatus(**dict(status), sample=sample, stalled_models=stalled)
 
 
 @router.get("/dashboard/key")

@@ -19,13 +19,13 @@ poll(refreshStatus, showApiOutage);
 
 async function refreshStatus() {
   const keyInfo = await loadKeyInfo();
-  const status = await get("v1/status");
+  const status = await get("dashboard/status");
   if (!isPolling()) return; // Another request has found the key revoked meanwhile.
   showEngineOutage(status, keyInfo);
   showFleet(status, keyInfo);
   setModelStatuses(status);
   showModelOptions(status, keyInfo);
-  if (!document.hidden) addSample(status);
+  if (!document.hidden) addSample(status.sample);
   if (find("main").hidden) startSections();
 }
 

@@ -1,7 +1,7 @@
 // Says at the top of the page when work cannot run, and what the reader can do about it.
 
 import { find, writeMessage } from "./dom.js";
-import { count, isServed, plural, queued } from "./format.js";
+import { count, plural, queued } from "./format.js";
 
 export function showEngineOutage(status, keyInfo) {
   const message = describe(status, keyInfo);
@@ -10,23 +10,17 @@ export function showEngineOutage(status, keyInfo) {
   document.title = message ? "Outage · Stoker" : "Stoker";
 }
 
-// The models that have jobs and no worker, or all models if no worker is ready at all.
-export function unserved(models) {
-  const isAnyServed = models.some(isServed);
-  return models.filter((model) => !isServed(model) && (queued(model) || !isAnyServed));
-}
-
-function describe({ models, workers }, keyInfo) {
+function describe({ models, workers, sample, stalled_models: stalledNames }, keyInfo) {
   const down = workers.filter((worker) => worker.bottleneck === "engine_down");
   const cause = down.length ? `${down[0].id}: ${down[0].diagnosis}` : "";
-  const stuck = unserved(models);
-  if (models.length && !stuck.length) {
+  if (!sample.is_outage) {
     return cause && `${count(down.length)} of ${plural(workers.length, "engine")} down. ${cause}`;
   }
-  const names = stuck.length ? ` for ${stuck.map((model) => model.model).join(", ")}` : "";
-  const jobs = stuck.reduce((total, model) => total + queued(model), 0);
+  const stalled = models.filter((model) => stalledNames.includes(model.model));
+  const names = stalled.length ? ` for ${stalledNames.join(", ")}` : "";
+  const jobs = stalled.reduce((total, model) => total + queued(model), 0);
   const effect = `${jobs ? plural(jobs, "job") : "New jobs"} will wait in the queue.`;
-  const loadError = stuck.find((model) => model.load_error)?.load_error;
+  const loadError = stalled.find((model) => model.load_error)?.load_error;
   return `No worker is ready${names}. ${effect} ${loadError || cause || advice(workers, keyInfo)}`;
 }
 

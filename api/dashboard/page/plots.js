@@ -3,7 +3,6 @@
 import { get } from "./api.js";
 import { find } from "./dom.js";
 import { PRIORITIES, count, duration, short } from "./format.js";
-import { unserved } from "./outage.js";
 import { COUNT_AXIS_TOPS, DURATION_AXIS_TOPS, MAX_GAP_SECONDS, LineChart } from "./line-chart.js";
 
 // The history is fetched again this often. That bounds the number of points, which it replaces.
@@ -23,10 +22,10 @@ let samples = [];
 let needsHistory = true;
 let loadedAt = 0;
 
-export function addSample({ models }) {
+export function addSample(sample) {
   const now = Date.now() / 1000;
   if (now - samples.at(-1)?.at > MAX_GAP_SECONDS) needsHistory = true;
-  samples = [...samples.slice(-MAX_SAMPLES), { at: now, ...sampleOf(models) }];
+  samples = [...samples.slice(-MAX_SAMPLES), { at: now, ...sample }];
   draw();
 }
 
@@ -45,16 +44,4 @@ function draw() {
   for (const [plot, valuesOf] of plots) {
     plot.show(samples.map((sample) => ({ at: sample.at, isOutage: sample.is_outage, values: valuesOf(sample) })));
   }
-}
-
-// The same sums as `sample_of` in api/dashboard/sampler.py.
-function sampleOf(models) {
-  const sum = (valueOf) => models.reduce((total, model) => total + valueOf(model), 0);
-  const byPriority = (valueOf) => Object.fromEntries(PRIORITIES.map((priority) => [priority, valueOf(priority)]));
-  return {
-    tokens_per_second: sum((model) => model.tokens_per_second),
-    queued: byPriority((priority) => sum((model) => model.queued[priority])),
-    waits: byPriority((priority) => Math.max(0, ...models.map((model) => model.oldest_waits[priority]))),
-    is_outage: !models.length || unserved(models).length > 0,
-  };
 }

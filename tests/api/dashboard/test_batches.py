@@ -104,7 +104,7 @@ async def test_a_link_to_another_keys_batch_shows_nothing_of_it(stack, api, page
     await expect(page.locator("#batch-failure")).to_contain_text("belong to another key")
     await expect(page.locator("#batch-details")).to_be_hidden()
     assert (await bob.get("/dashboard/batches")).json()["data"] == []
-    for path in ("batches", f"batches/{batch['id']}", "history", "key"):
+    for path in ("batches", f"batches/{batch['id']}", "history", "key", "status"):
         assert (await api.get(f"/dashboard/{path}")).status_code == 401
 
 

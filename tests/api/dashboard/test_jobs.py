@@ -68,9 +68,9 @@ async def test_a_preview_shows_the_question_and_not_a_long_system_prompt(api, pa
     ],
 )
 async def test_a_workers_load_agrees_with_itself(fleet, page, load, shown):
-    status = await fleet.status()
+    status = (await fleet.get("/dashboard/status")).json()
     status["workers"][0] |= load
-    await page.route("**/v1/status", lambda route: route.fulfill(json=status))
+    await page.route("**/dashboard/status", lambda route: route.fulfill(json=status))
     await page.goto(fleet.url)
     await expect(page.locator("#workers .load")).to_contain_text(shown)
 
@@ -99,9 +99,9 @@ async def test_a_preview_of_a_long_last_message_shows_no_other_turn(api):
 
 
 async def test_no_engine_is_full_while_no_job_runs(fleet, page):
-    status = await fleet.status()
+    status = (await fleet.get("/dashboard/status")).json()
     status["workers"][0] |= {"bottleneck": "slots", "running": 8}
-    await page.route("**/v1/status", lambda route: route.fulfill(json=status))
+    await page.route("**/dashboard/status", lambda route: route.fulfill(json=status))
     await page.goto(fleet.url)
     await expect(page.locator("#summary")).to_contain_text("0 of 1 engine full · 0 jobs running")
     status["models"][0]["running"] = 8
