@@ -48,7 +48,7 @@ class FanOut:
         return len(to_json(self.body | dict.fromkeys(self._lists))) if self._lists else 0
 
     def group_by_prefix(self) -> None:
-        """Make the subrequests follow the inputs' common prefixes. A very long list takes a second."""
+        """Group the inputs by their common prefixes. A very long list takes a second."""
         if not self.adapter.prompt_parts(self.body):
             return
         keyed = []

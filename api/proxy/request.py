@@ -65,9 +65,8 @@ class ProxiedRequest:
         self._subrequests = iter(self.fan_out)
         max_bytes = None if self.is_streamed else jobs.settings.max_reply
         self._response = JoinedResponse(self.fan_out, max_bytes)
-        self._open: dict[
-            str, tuple[Job, Subrequest]
-        ] = {}  # the jobs that have not ended, oldest first
+        # The jobs that have not ended, oldest first.
+        self._open: dict[str, tuple[Job, Subrequest]] = {}
         self._unreleased: dict[str, None] = {}  # ids, oldest first
         self._submitting: asyncio.Task[Job] | None = None
 

@@ -36,7 +36,8 @@ class CompletionsAdapter(ChoicesAdapter):
                 raise invalid_field(
                     f"{field_prefix}prompt",
                     "holds a base64 image, which the model would read as text. Send it in "
-                    f'`{field_prefix}messages`, as {{"type": "image_url", "image_url": {{"url": ...}}}}.',
+                    f"`{field_prefix}messages`, as "
+                    '{"type": "image_url", "image_url": {"url": ...}}.',
                 )
 
     def max_output_tokens(self, body: Json) -> int | None:
