@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cli.engines.config_file import config_arguments
 from shared.errors import FatalError
 
 MAX_SHARED_UTILIZATION = 0.5
@@ -24,9 +25,10 @@ _PARALLEL_FLAGS = {
 class ModelSpec:
     name: str
     arguments: Sequence[str]
+    config_arguments: Sequence[str] = ()  # from vLLM's --config file; `arguments` override them
 
     def has_flag(self, *flags: str) -> bool:
-        return any(_normalize(each).partition("=")[0] in flags for each in self.arguments)
+        return any(each.partition("=")[0] in flags for each in self._normalized())
 
     @property
     def shares_gpu(self) -> bool:
@@ -50,6 +52,9 @@ class ModelSpec:
         replicas: int = sizes.data_parallel_size_local or sizes.data_parallel_size or 1
         return max(1, replicas * per_replica)
 
+    def _normalized(self) -> list[str]:
+        return [_normalize(each) for each in (*self.config_arguments, *self.arguments)]
+
     def _parse(self) -> argparse.Namespace:
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         parser.add_argument("--served-model-name", nargs="+")
@@ -59,7 +64,7 @@ class ModelSpec:
         for flag in _PARALLEL_FLAGS.values():
             parser.add_argument(flag, type=int)
         try:
-            return parser.parse_known_args([*map(_normalize, self.arguments)])[0]
+            return parser.parse_known_args(self._normalized())[0]
         except argparse.ArgumentError as error:
             raise FatalError(f"vLLM's arguments for {self.name}: {error}.") from None
 
@@ -79,7 +84,7 @@ def model_specs(
             arguments[name] += shlex.split(pair.removeprefix(f"{name}="))
         except ValueError as error:
             raise FatalError(f"--model-args for {name}: {error}.") from None
-    specs = [ModelSpec(*each) for each in arguments.items()]
+    specs = [ModelSpec(name, each, config_arguments(each)) for name, each in arguments.items()]
     for name, count in Counter(name for each in specs for name in {*each.served_names}).items():
         if count > 1:
             raise FatalError(

@@ -29,6 +29,9 @@ async def test_the_schema_has_no_dangling_reference_and_its_examples_are_accepte
     referred_to = set(re.findall(r'"#/components/schemas/([^"]+)"', reply.text))
     assert {"Job", "Submission", "Event"} <= referred_to <= set(schema["components"]["schemas"])
     assert '"422"' not in reply.text
+    # Of two classes with one name, a generated client would get names such as `stoker__wire__…`.
+    assert [name for name in referred_to if "__" in name] == []
+    assert "total_tokens" in schema["components"]["schemas"]["Usage"]["properties"]
     body = schema["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]["application/json"]
     replies = [await api.post("/v1/jobs", json=each["value"]) for each in body["examples"].values()]
     assert {reply.status_code for reply in replies} == {202}

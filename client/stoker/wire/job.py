@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from stoker.wire import Json
 from stoker.wire.endpoint import Endpoint
 from stoker.wire.error import JobError
-from stoker.wire.usage import Usage
+from stoker.wire.usage import JobUsage
 from stoker.wire.webhook import Delivery
 
 
@@ -67,7 +67,7 @@ class Job(BaseModel):
         "the text that its subscribers were sent."
     )
     output: Json | None = Field(description="vLLM's whole response, once the job succeeds.")
-    usage: Usage | None = None
+    usage: JobUsage | None = None
     error: JobError | None
     metadata: Json
     created_at: float

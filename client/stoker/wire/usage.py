@@ -10,7 +10,7 @@ _INPUT_COUNTS = ("input_tokens", _CACHE_READ, _CACHE_WRITE)
 _COUNTS = ("prompt_tokens", "completion_tokens", "output_tokens", *_INPUT_COUNTS)
 
 
-class Usage(BaseModel):
+class JobUsage(BaseModel):
     """What a job has used, in the same words for every route."""
 
     input_tokens: int = Field(description="Including `cached_tokens`.")
@@ -47,11 +47,11 @@ def cached_tokens_of(response: Json) -> int | None:
     return None
 
 
-def usage_of(response: Json) -> Usage | None:
+def usage_of(response: Json) -> JobUsage | None:
     if not (usage := response.get("usage")) or not has_valid_usage(response):
         return None
     input_tokens, output_tokens = tokens_of(response)
-    return Usage(
+    return JobUsage(
         input_tokens=input_tokens,
         cached_tokens=cached_tokens_of(response),
         output_tokens=output_tokens,

@@ -8,7 +8,7 @@ import pytest
 
 from cli.engines import gpu_lock
 from cli.engines.gpus import Gpu, find_gpus
-from cli.engines.models import ModelSpec
+from cli.engines.models import ModelSpec, model_specs
 from cli.engines.sleep_budget import SleepBudget
 from shared.errors import FatalError
 from tests.support.clients import chat, descendants, is_alive, until
@@ -52,6 +52,24 @@ def test_gpus_are_divided_between_workers(machine, monkeypatch, visible, selecti
 )
 def test_vllms_parallelism_sets_the_gpus_of_an_engine(arguments, count):
     assert ModelSpec("m", arguments.split()).gpu_count == count
+
+
+def test_vllms_config_file_counts_unless_a_flag_overrides_it(tmp_path):
+    path = tmp_path / "vllm.yaml"
+    lines = "tensor_parallel_size: 2", "served-model-name: [a, b]", "enforce-eager: true"
+    path.write_text("\r\n".join(lines), encoding="utf-8-sig")
+    (model,) = model_specs(["m"], [], ["--config", str(path)])
+    assert (model.gpu_count, model.served_names) == (2, ["a", "b"])
+    assert model.arguments == ["--config", str(path)]
+    assert model_specs(["m"], [], ["-tp", "4", "--config", str(path)])[0].gpu_count == 4
+
+
+@pytest.mark.parametrize("content", [None, "", "a: [", "just text"])
+def test_a_bad_config_file_is_named(tmp_path, content):
+    if content is not None:
+        (tmp_path / "vllm.yaml").write_text(content)
+    with pytest.raises(FatalError, match=r"--config .*vllm\.yaml: \S"):
+        model_specs(["m"], [], ["--config", str(tmp_path / "vllm.yaml")])
 
 
 @pytest.mark.parametrize(

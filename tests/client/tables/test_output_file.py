@@ -7,6 +7,9 @@ import pytest
 
 from bench.simulator import text
 from bench.simulator.faults import Fault
+from stoker.tables.options import TableOptions
+from stoker.tables.output.fingerprint import Fingerprint
+from stoker.tables.output.version_1 import possible_hashes
 from tests.support import batch_client
 from tests.support.clients import MODEL, chat
 
@@ -99,6 +102,21 @@ async def test_a_limited_run_with_a_version_1_journal_is_resumed(workdir, fleet,
         1,
     )
     assert json.loads(workdir.contents()[".out.csv.stoker"])["format"] == 2
+
+
+def test_every_flag_of_version_1_is_hashed_in_that_versions_order():
+    flags = {
+        "template": "{a}",
+        "system": "Be brief.",
+        "model": "m",
+        "max_tokens": 2,
+        "param": ["seed=1"],
+        "image": "photo",
+        "endpoint": "/v1/chat/completions",
+        "encoding": "cp1252",
+    }
+    hashes = possible_hashes(Fingerprint(source="s", flags={}), TableOptions(**flags), None)
+    assert sha256(compact(["s", flags, None])) in hashes
 
 
 async def test_a_batch_with_a_version_1_journal_is_resumed(workdir, fleet, engine):

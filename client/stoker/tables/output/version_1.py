@@ -18,7 +18,8 @@ from stoker.tables.requests.schema import AnswerSchema
 from stoker.tables.spools import RequestSpool
 from stoker.wire.batch import Batch
 
-_HASHED_OPTIONS = {"template", "system", "model", "max_tokens", "param", "image", "endpoint"}
+# In the order in which that version hashed them.
+_HASHED_OPTIONS = ("template", "system", "model", "max_tokens", "param", "image", "endpoint")
 # A run with any other flag cannot be one of that version.
 _POSSIBLE_FLAGS = {
     f"--{name}".replace("_", "-") for name in (*_HASHED_OPTIONS, "schema", "keep_braces")
@@ -35,9 +36,10 @@ def possible_hashes(
     if not fingerprint.flags.keys() <= _POSSIBLE_FLAGS:
         return []
     response_format = schema and schema.response_format
+    given = options.model_dump(include={*_HASHED_OPTIONS, "encoding"}, exclude_defaults=True)
     variants = (
-        options.model_dump(include=names, exclude_defaults=True)
-        for names in (_HASHED_OPTIONS, {*_HASHED_OPTIONS, "encoding"})
+        {name: given[name] for name in names if name in given}
+        for names in (_HASHED_OPTIONS, (*_HASHED_OPTIONS, "encoding"))
     )
     return [json_sha256([fingerprint.source, flags, response_format]) for flags in variants]
 
