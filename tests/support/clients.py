@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import inspect
 import json
 import ssl
 import sys
@@ -16,6 +15,7 @@ from websockets.asyncio.client import connect
 
 from bench import subscriptions
 from bench.client import session
+from bench.polling import until
 from bench.simulator.server import MODEL
 
 CHECKOUT = Path(__file__).parents[2]
@@ -26,16 +26,6 @@ ENDLESS = 500_000
 PENALTY = {"presence_penalty": 1}
 # The tests use plain HTTP. By default, httpx would load the CA bundle for every client.
 _NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
-async def until(condition):
-    """Poll `condition` until its value is true, and return the value. Only pytest times out."""
-    pause = 0.01
-    while True:
-        value = condition()
-        if value := await value if inspect.isawaitable(value) else value:
-            return value
-        await asyncio.sleep(pause := min(pause + 0.002, 0.1))  # Back off, to save CPU.
 
 
 @asynccontextmanager
