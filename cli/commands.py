@@ -15,6 +15,7 @@ from cli.client_settings import (
 )
 from cli.event_loop import run_async
 from cli.flags import with_settings
+from cli.parsing import Command, VllmCommand
 from cli.signals import treat_termination_as_ctrl_c
 from shared.models.owner import Limits
 from shared.settings import (
@@ -36,12 +37,15 @@ _QUIET = ServiceSettings(log_level="warning")
 
 
 class _Commands(click.Group):
+    command_class = Command
+    group_class = type  # Subgroups are of this class too.
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         """List the commands in the order of this file, which begins with the most useful."""
         return list(self.commands)
 
 
-class _BatchCommand(click.Command):
+class _BatchCommand(Command):
     """Exits with status 2 on a fatal error or a wrong flag, since 1 means that some rows failed."""
 
     def invoke(self, ctx: click.Context) -> None:
@@ -60,7 +64,7 @@ def stoker() -> None:
     """A job queue for vLLM. Start with `stoker up`."""
 
 
-@stoker.command()
+@stoker.command(cls=VllmCommand)
 @_VLLM_ARGS
 @with_settings(UpSettings)
 def up(settings: UpSettings, vllm_args: tuple[str, ...]) -> None:
@@ -238,7 +242,7 @@ def api(settings: ApiSettings) -> None:
     run_async("api", settings, serve(settings))
 
 
-@stoker.command()
+@stoker.command(cls=VllmCommand)
 @_VLLM_ARGS
 @click.option("--check", is_flag=True, help="Only check that a worker on this host is alive.")
 @with_settings(WorkerSettings)

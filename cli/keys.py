@@ -32,6 +32,7 @@ async def create(settings: NewKeySettings, name: str) -> None:
         if not await partitions.owners.add(record):
             raise FatalError(f"There is a key named {name}. To replace it, revoke it first.")
     print(key)
+    note("To use the key with `stoker` or the Python client, set STOKER_API_KEY to it.")
     note(f"The key's webhooks are signed with {record.webhook_secret}")
     note("The key and the secret are not shown again.")
     if not existing:

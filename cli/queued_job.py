@@ -8,7 +8,7 @@ from cli.client_settings import AskSettings, connect
 from stoker.client import Client
 from stoker.errors import ClientError
 from stoker.messages import note
-from stoker.wire.job import Job, Status
+from stoker.wire.job import Job, Status, TokenLimit
 
 # Long enough for a worker to notice the job, and to try a failed model again if that is due.
 POLL_SECONDS = 2.0
@@ -42,15 +42,24 @@ class QueuedJobWatcher:
 
     def _check(self, client: Client) -> None:
         job = client.job(self._job.id)
-        if job.status is not Status.QUEUED or not job.waiting_for:
+        if job.status is not Status.QUEUED:
             return
-        if errors := client.status().load_errors(job.model):
+        if job.waiting_for and (errors := client.status().load_errors(job.model)):
             self.load_error = errors[0]
             client.cancel(job.id)
         else:
             self._print_wait(job)
 
     def _print_wait(self, job: Job) -> None:
-        if job.waiting_for and job.waiting_for != self._printed:
-            self._printed = job.waiting_for
-            note(f"{job.waiting_for} The job waits, and Ctrl-C cancels it.")
+        reason = _why_waiting(job)
+        if reason and reason != self._printed:
+            self._printed = reason
+            note(f"{reason} The job waits, and Ctrl-C cancels it.")
+
+
+def _why_waiting(job: Job) -> str | None:
+    if job.held_by is TokenLimit.TOKENS_PER_DAY:
+        return "The API key has used its --tokens-per-day, which starts again at 00:00 UTC."
+    if job.held_by:
+        return f"The API key has reached its --{job.held_by.replace('_', '-')}."
+    return job.waiting_for

@@ -41,6 +41,11 @@ class RetryPolicy:
             return ApiUnreachableError(
                 f"{self.address} is not Stoker (HTTP {status}). Check {option('url')}."
             )
+        if error.code == "missing_api_key":  # The API's own message is about headers.
+            error.message = (
+                f"This API needs a key. Set STOKER_API_KEY, or give {option('api_key', 'KEY')}. "
+                "`stoker keys create NAME` makes a key."
+            )
         return ApiError(response.status_code, error)
 
     def record_stream_data(self) -> None:

@@ -63,6 +63,15 @@ class ClientSettings(Settings):
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
+# By the type of pydantic's error, whose own message describes its parser.
+_EXPECTED = {
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+    "float_parsing": "a number",
+    "date_from_datetime_parsing": "a date as YYYY-MM-DD",
+    "date_from_datetime_inexact": "a date as YYYY-MM-DD",
+}
+
 
 def validated(
     model: type[SettingsT], given: Mapping[str, Any], describe: Callable[[str], str] = option
@@ -75,6 +84,8 @@ def validated(
         setting = describe(str(problem["loc"][0]))
         if problem["type"] == "missing":
             raise ClientError(f"{setting} is required.") from None
+        if expected := _EXPECTED.get(problem["type"]):
+            raise ClientError(f"{setting}: expected {expected}.") from None
         cause = problem.get("ctx", {}).get("error", problem["msg"])  # A validator's own message.
         raise ClientError(f"{setting}: {cause}.") from None
 

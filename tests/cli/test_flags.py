@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 
 import click
@@ -53,6 +54,40 @@ async def test_a_wrong_value_stops_the_program_with_one_line_that_names_it(argum
     assert "hunter2" not in line
 
 
+@pytest.mark.parametrize(
+    ("command", "ending"),
+    [
+        ("up org/model", "Name a model with --model. Arguments for vLLM go after `--`."),
+        ("up org/model -- --seed=1", "with --model. Arguments for vLLM go after `--`."),
+        (f"worker {REDIS} org/model", "with --model. Arguments for vLLM go after `--`."),
+        ("up --max-model-len 4096", "Arguments for vLLM go after `--`."),
+        ("worker --enable-auto-tool-choice", "Arguments for vLLM go after `--`."),
+        ("ask Why is the sky blue", "in quotes."),
+        ("batch in.csv -o out.csv --template Mood of {review}", "in quotes."),
+        ("usage --start yesterday", "expected a date as YYYY-MM-DD."),
+        ("usage --end 20300101", "expected a date as YYYY-MM-DD."),
+        (f"keys create a {REDIS} --tokens-per-day 5M", "expected a whole number."),
+        (f"api {REDIS} --keep-jobs 1d", "expected a number."),
+    ],
+)
+async def test_a_wrong_command_line_says_how_to_correct_it(command, ending):
+    ran = await stoker(*command.split())
+    assert ran.status != 0
+    assert ran.err.endswith(f"{ending}\n")
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("ask hi --max-token 5", ["--max-token", "--max-tokens"]),
+        ("up --prot 80", ["--prot", "--port"]),
+        ("up --max-model-len 4096", ["--max-model-len"]),
+    ],
+)
+async def test_only_a_close_match_is_suggested_for_an_unknown_flag(command, flags):
+    assert re.findall(r"--\w[\w-]*", (await stoker(*command.split())).err) == flags
+
+
 async def test_a_wrong_flag_of_a_batch_does_not_exit_as_if_some_rows_had_failed():
     assert (await stoker("batch", "in.csv", "-o", "out.csv", "--limit=0")).status == 2
 
@@ -61,6 +96,12 @@ async def test_a_port_that_is_taken_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ran = await stoker("api", REDIS, f"--port={taken.getsockname()[1]}")
     assert ran.err.startswith("stoker: --port: cannot listen")
+
+
+async def test_up_on_a_port_that_is_taken_says_that_stoker_may_be_running(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ran = await stoker("up", f"--data-dir={tmp_path}", f"--port={taken.getsockname()[1]}")
+    assert "Stoker may already be running" in ran.err
 
 
 async def test_a_variable_sets_a_value_and_a_flag_overrides_it(api):

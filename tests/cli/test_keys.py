@@ -13,6 +13,7 @@ async def test_a_key_is_created_used_counted_revoked_and_replaced(stack, fleet, 
     created = await keys("create", "alice", "--max-priority=normal")
     assert re.fullmatch(r"sk-\S+\n", created.out)
     assert re.search(r"whsec_\S{44}", created.err)
+    assert "STOKER_API_KEY" in created.err
     assert (await keys("create", "alice")).status == 1
     alice, url = await fleet.holding(stack, created.out.strip()), f"--url={fleet.url}"
     job = await alice.run(chat(stream=True))
@@ -33,6 +34,7 @@ async def test_a_key_is_created_used_counted_revoked_and_replaced(stack, fleet, 
     for command in (["ask", "Hi"], ["status"], ["batch", "in.txt", "-o", "out.csv"]):
         rejected = await stoker(*command, url, cwd=tmp_path)
         assert (bool(rejected.status), "--api-key" in rejected.err) == (True, True), rejected.err
+        assert "STOKER_API_KEY" in rejected.err
         ran = await stoker(*command, url, f"--api-key={alice.key}", cwd=tmp_path)
         assert (ran.status, "o worker" in ran.out + ran.err) == (0, False), ran
 
@@ -43,6 +45,18 @@ async def test_a_key_is_created_used_counted_revoked_and_replaced(stack, fleet, 
     assert (await alice.get("/v1/jobs")).status_code == 401
     with_old_token = await fleet.get(f"/v1/jobs/{job['id']}?token={job['events_token']}")
     assert with_old_token.status_code == 401
+
+
+async def test_ask_says_which_limit_of_its_key_it_waits_for(stack, fleet, tmp_path):
+    created = await stoker(
+        "keys", "create", "alice", "--tokens-per-day=1", f"--redis={stack.redis_url}"
+    )
+    alice = await fleet.holding(stack, created.out.strip())
+    await alice.run(chat())
+    command = [STOKER, "ask", "Hi", f"--url={fleet.url}", f"--api-key={alice.key}"]
+    ask = await stack.enter_async_context(Child("ask", command, log=tmp_path / "ask-0.log"))
+    await until(lambda: ask.check() or "Ctrl-C cancels" in ask.log.read_text())
+    assert "--tokens-per-day" in ask.log.read_text()
 
 
 async def test_keys_finds_the_redis_of_stoker_up_whether_or_not_it_is_running(
