@@ -61,7 +61,7 @@ def as_json(value: object) -> bytes:
 
 
 def as_text(value: object) -> str:
-    """Format a cell for a prompt or a CSV file: a date in ISO form, and a list or dict as JSON."""
+    """Format a cell as text: a date in ISO form, and a list or dict as JSON."""
     if isinstance(value, str):
         return value
     if is_missing(value):
@@ -71,6 +71,22 @@ def as_text(value: object) -> str:
     if isinstance(value, Decimal):
         return f"{value:f}"
     return str(value) if isinstance(value, timedelta | NonText) else as_json(value).decode()
+
+
+def as_prompt_text(value: object) -> str:
+    """Format a cell for a prompt. A timestamp at midnight with no time zone becomes its date.
+
+    pandas and Excel store a date as such a timestamp.
+    """
+    return value if isinstance(value, str) else as_text(_with_dates(value))
+
+
+def _with_dates(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_with_dates, value))
+    if isinstance(value, dict):
+        return {name: _with_dates(each) for name, each in value.items()}
+    return simplified(value) if isinstance(value, datetime) else value
 
 
 def simplified(value: object) -> object:

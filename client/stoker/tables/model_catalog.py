@@ -9,14 +9,26 @@ from stoker.messages import option
 class ModelCatalog:
     def __init__(self, connection: Connection) -> None:
         self.status = connection.send(calls.status())
-        # Leave out a model that the API's --model declares, and that no worker has served yet.
         cards = connection.send(calls.models()).data
+        self._names = sorted(card.id for card in cards)
+        # Leave out a model that the API's --model declares, and that no worker has served yet.
         self._cards = {card.id: card for card in cards if card.created or card.max_model_len}
 
     @property
     def paths(self) -> dict[str, str]:
         """For each model and alias, the repository or folder that its engine loaded."""
         return {name: card.root or name for name, card in self._cards.items()}
+
+    def reject_unknown(self, name: str) -> None:
+        """Raise if the API would fail every request for this model.
+
+        An API that knows no model yet accepts any name, so that work can wait for the first worker.
+        """
+        if self._names and name not in self._names:
+            raise ClientError(
+                f"{option('model')}: the model `{name}` does not exist, or is not allowed for this "
+                f"key. Known models: {', '.join(self._names)}."
+            )
 
     def path_of(self, name: str | None) -> str | None:
         """The path of the model that would answer a request now, or None if the model is unknown.

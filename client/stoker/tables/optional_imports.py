@@ -13,5 +13,6 @@ def needs_files_extra() -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise ClientError(
             f"Parquet and Excel files need `{error.name}`, which is not installed. "
-            "Install vllm-stoker-client with its extra `files`."
+            "Run `pip install pyarrow python-calamine XlsxWriter`, or install "
+            "vllm-stoker-client with its extra `files`."
         ) from error

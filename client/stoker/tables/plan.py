@@ -115,8 +115,12 @@ class Planner:
                 continue
             first = duplicates.first_row(request, number)
             self.repeated += first != number
+            if earlier and first == number:
+                earlier.count_reason_to_run(request, row)
             yield row, SentRequest(request, first), line if first == number else None
         self._print_warnings()
+        if earlier and (reasons := earlier.reasons_to_run()):
+            note(reasons)
 
     def _make_builder(self) -> RequestBuilder:
         options, source, rows = self._options, self._source, self.rows
@@ -126,13 +130,13 @@ class Planner:
         has_all = all(name in rows.columns for name in names if _NAME.fullmatch(name))
         columns = rows.columns if has_all or source.has_fixed_columns else rows.all_columns()
         try:
-            builder = RequestBuilder(options, self._schema, columns, source)
+            builder = RequestBuilder(options, self._schema, columns, source, rows)
         except MissingColumnError as error:
             if not source.has_header:
                 raise
             raise ClientError(
-                "The first row is read as the header. If the file has no header, add "
-                f"{option('no_header', True)}. {error}"
+                f"{error} The first row is read as the header. If the file has no header, add "
+                f"{option('no_header', True)}."
             ) from None
         for warning in builder.warnings():
             note(warning)

@@ -84,6 +84,8 @@ class RemoteBatch:
         return earlier, started
 
     def _start(self, name: str | None, models: ModelCatalog) -> tuple[Batch, StartedBatch]:
+        if self.options.model:
+            models.reject_unknown(self.options.model)
         started, window = self.journal.started, self.options.window
         # Reuse the idempotency key only if the same requests were sent and no response was saved.
         first_try = 2  # An earlier run has made the first.
@@ -124,8 +126,10 @@ class RemoteBatch:
         with ProgressMeter(self.upload.count, counts.completed + counts.failed) as meter:
             for line in chain(*streams):
                 if not line:  # A keep-alive, after ten seconds without a result.
-                    meter.why_waiting = self.connection.send(calls.batch(batch.id)).why_waiting()
-                    latest = self.connection.send(calls.status()).load_errors(batch.model)
+                    current = self.connection.send(calls.batch(batch.id))
+                    status = self.connection.send(calls.status())
+                    meter.why_waiting = current.why_waiting() or _swap_notice(status, current.model)
+                    latest = status.load_errors(batch.model)
                     if latest and latest != load_errors:
                         meter.note(" ".join(latest))
                     load_errors = latest
@@ -192,6 +196,14 @@ class RemoteBatch:
         if not messages.is_command_line:
             return f"client.cancel_batch({batch.id!r})"
         return f"stoker cancel{url_flag(self.connection.settings.url)} {batch.id}"
+
+
+def _swap_notice(status: FleetStatus, model: str | None) -> str | None:
+    """Say that the model waits for a swap, if workers offer the model and none has it loaded."""
+    for each in status.models:
+        if each.model == model and each.workers_offering and not each.workers_ready:
+            return f"waiting for a worker to swap to {model}"
+    return None
 
 
 def _cache_hit_rate(before: FleetStatus, after: FleetStatus, model: str | None) -> float | None:

@@ -75,8 +75,8 @@ class Summary:
             redo = f" and add {option('update', True)} to run just those again" if output else ""
             lines.append(f"{answers} cut off by length. Raise {option('max_tokens')}{redo}.")
         if self.failed:
-            redo = f", and {option('retry_failed', True)} runs just those again" if output else ""
-            lines.append(f"{self.failed:,} failed{redo}:")
+            redo = f". Once the cause is fixed, {option('retry_failed', True)} runs just those rows"
+            lines.append(f"{self.failed:,} failed{redo if output else ''}:")
         causes = sorted(self._causes.values(), key=lambda cause: -cause.rows)[:MAX_CAUSES_SHOWN]
         for cause in causes:
             where = list_rows(self._row_noun, cause.numbers, cause.rows)

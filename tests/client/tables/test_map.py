@@ -237,3 +237,10 @@ async def test_a_parquet_output_has_the_tables_own_types(map_table, tmp_path, co
     )
     written = pyarrow.parquet.read_table(tmp_path / "a.parquet", columns=list(numbers))
     assert written.equals(pyarrow.table(numbers))
+
+
+async def test_a_pandas_column_of_dates_is_sent_as_dates_and_keeps_its_type(map_table, engine):
+    frame = pandas.DataFrame({"prompt": pandas.to_datetime(["2026-03-01"])})
+    out = await map_table(frame)
+    assert json.loads(engine.received[0])["messages"][0]["content"] == "2026-03-01"
+    assert out["prompt"].equals(frame["prompt"])

@@ -11,6 +11,7 @@ import pytest
 
 from bench.simulator import text
 from bench.simulator.faults import Fault
+from bench.simulator.machine import SimulatedModel
 from tests.support import batch_client
 from tests.support.batch_client import jsonl
 from tests.support.clients import ENDLESS, Api, chat, until
@@ -146,6 +147,35 @@ async def test_progress_and_status_name_the_model_that_has_no_worker(workdir):
     assert "Needs a worker for" in shown.out
 
 
+async def test_progress_names_the_swap_that_the_rows_wait_for(workdir, stack, api, machine):
+    machine.models["b"] = SimulatedModel(load_seconds=600)
+    await stack.worker_with_models(machine.install(), ["a", "b"])
+    await api.until_workers(1)
+    workdir.write("in.txt", "Q")
+    command = await workdir.started("in.txt", "-o", "out.csv", "--model=b")
+    await command.stderr.readuntil(b"0 of 1 rows, waiting for a worker to swap to b")
+    command.kill()
+    await command.communicate()
+
+
+async def test_a_declared_model_waits_for_its_first_worker(workdir, stack):
+    workdir.api = await Api.start(stack, model=["cold"])
+    workdir.write("in.txt", "Q")
+    ran = await workdir.batch("in.txt", "-o", "out.csv", "--model=clod")
+    assert (ran.status, "Known models: cold." in ran.err) == (2, True)
+    command = await workdir.started("in.txt", "-o", "out.csv", "--model=cold")
+    await command.stderr.readuntil(b"Waiting for a worker")
+    command.kill()
+    await command.communicate()
+
+
+async def test_a_missing_template_is_named_first_with_a_column_of_text(workdir):
+    workdir.write("in.csv", "id,review,stars\n1,A good lamp,5\n")
+    ran = await workdir.batch("in.csv", "-o", "out.csv")
+    problem = "There is no column `prompt`. Say what to ask, as in --template '{review}'."
+    assert ran.err.index(problem) < ran.err.index("--no-header")
+
+
 async def test_the_command_survives_a_restart_of_the_api(workdir, stack, fleet, engine):
     workdir.write("in.txt", "\n".join(f"Q{n}" for n in range(3_000)))
     command = await workdir.started("in.txt", "-o", "out.jsonl", "--max-tokens=2")
@@ -217,9 +247,9 @@ async def test_what_cannot_run_starts_nothing_and_says_why(workdir, fleet):
         output = [] if "-o" in args else ["-o", "out.csv"]
         ran = await stoker("batch", *url, *output, *args, cwd=workdir.path)
         assert (ran.status, cause in ran.err, ran.err.count("\n")) == (2, True, 1), ran.err
-    assert await workdir.batches() == []
     ran = await workdir.batch("-o", "out.csv", *asking, "--model=gpt")
-    assert (ran.status, "simulated" in ran.err) == (2, True)
+    assert (ran.status, "simulated" in ran.err, ran.err.count("\n")) == (2, True, 1)
+    assert await workdir.batches() == []
     assert not (workdir.path / "out.csv").exists()
 
 

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from stoker.errors import ClientError
@@ -76,3 +78,16 @@ def test_a_row_that_lacks_a_nested_field_fails():
 def test_columns_that_differ_only_by_case_are_not_guessed_between():
     with pytest.raises(ClientError, match="Did you mean"):
         Template("template", "{TEXT}", ["text", "Text"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        (datetime(2026, 3, 1), "2026-03-01"),
+        ({"days": [datetime(2026, 3, 1), 3.0]}, '{"days":["2026-03-01",3.0]}'),
+        (datetime(2026, 3, 1, 0, 0, 1), "2026-03-01T00:00:01"),
+        (datetime(2026, 3, 1, tzinfo=UTC), "2026-03-01T00:00:00+00:00"),
+    ],
+)
+def test_a_midnight_without_a_time_zone_is_filled_as_its_date(cell, expected):
+    assert Template("template", "{at}", ["at"]).fill({"at": cell}) == expected

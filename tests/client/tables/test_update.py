@@ -192,3 +192,16 @@ async def test_a_dry_run_counts_what_an_update_would_run(workdir, update):
         "5 rows: 1 to run, 2 with an answer that is kept, 1 repeating another row's request, "
         "1 that cannot be run."
     ) in update.ran.err
+
+
+@every_format
+async def test_an_update_says_why_rows_run(update, engine, answer_with, out):
+    await update("a", out=out)
+    answer_with("Cut", times=2, finish_reason="length")
+    await update("abc", out=out)
+    engine.faults.requests = [Fault(kind="status", status=400)]
+    await update("abcd", "--dry-run", out=out)
+    assert "Rows to run: 1 new or changed, 2 cut off by length last time." in update.ran.err
+    await update("ad", out=out, status=1)
+    assert await update("ead", out=out) == "de"
+    assert "Rows to run: 1 new or changed, 1 failed last time." in update.ran.err

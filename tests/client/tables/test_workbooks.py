@@ -46,14 +46,14 @@ def cells(path):
 async def test_a_titled_sheet_among_several_keeps_every_cell(workdir, fleet):
     offset = [[None, *row] for row in (["Review"], [], HEADER, ROWS[0], [], ROWS[1], [3])]
     save(workdir.path / "in.xlsx", Notes=[["Read me"]], Data=[[], *offset], Empty=[])
-    args = "in.xlsx", "-o", "out.xlsx", "--template={review}{day}"
+    args = "in.xlsx", "-o", "out.xlsx", "--template={review}{day} {at}"
     assert (await workdir.batch(*args, "--limit=2")).status == 0
     ran = await workdir.batch(*args)
     assert (ran.status, "'Data'" in ran.err, "(row 8)" in ran.err) == (1, True, True), ran.err
     given, out = (openpyxl.load_workbook(workdir.path / name) for name in ("in.xlsx", "out.xlsx"))
     expected = [row[1:] for row in given["Data"].values if any(row)][1:]
     assert [row[: len(HEADER)] for row in out.active.values] == expected
-    assert workdir.rows("out.xlsx")[0]["text"] == text.answer("Good2024-05-01", 24)
+    assert workdir.rows("out.xlsx")[0]["text"] == text.answer("Good2024-05-01 2024-05-01", 24)
     await workdir.batch("in.xlsx", "-o", "out.parquet", "--template={review}", "--limit=2")
     assert [list(row.values())[: len(HEADER)] for row in workdir.rows("out.parquet")] == ROWS
 
@@ -107,6 +107,8 @@ async def test_a_bad_workbook_names_its_cause_and_sends_nothing(workdir, fleet):
     for name, flags, cause in (
         ("in", [], "Name one with --sheet: May, June."),
         ("in", ["--sheet=July"], "no sheet 'July'. Its sheets: May, June."),
+        ("in", ["--template={promt}"], "`promt`. Did you mean `prompt`, in the sheet 'May'?"),
+        ("in", ["--template={city}"], "or a sheet with --sheet: May (prompt), June (prompt)."),
         ("other", [], "The columns: id, review."),
         ("empty", [], "no rows"),
         ("empty", ["--sheet=May"], "no rows"),

@@ -20,7 +20,15 @@ from python_calamine import (
 from stoker.errors import ClientError
 from stoker.messages import note, option
 from stoker.tables import long_cells
-from stoker.tables.cells import Row, as_text, format_columns, is_empty, matching_columns, simplified
+from stoker.tables.cells import (
+    PROMPT,
+    Row,
+    as_text,
+    format_columns,
+    is_empty,
+    matching_columns,
+    simplified,
+)
 from stoker.tables.input.header import (
     MAX_HEADER_ROW,
     choose_header,
@@ -30,6 +38,7 @@ from stoker.tables.input.header import (
     numbered_columns,
 )
 from stoker.tables.input.source import Source, sha256_of
+from stoker.tables.requests.column_suggestions import suggest_column
 
 
 class Workbook(Source):
@@ -107,9 +116,30 @@ class Workbook(Source):
         if len(fitting) == 1:
             note(f"Reading the sheet {fitting[0].name!r}, since no other has the columns in use.")
             return fitting[0]
+        if self.has_header and not fitting:
+            raise self._no_sheet_fits(sheets, wanted)
         raise ClientError(
             f"{self.name} has several sheets. Name one with {option('sheet')}: "
             f"{format_columns([each.name for each in fitting or sheets])}."
+        )
+
+    def _no_sheet_fits(self, sheets: list[CalamineSheet], wanted: Collection[str]) -> ClientError:
+        headers = {
+            sheet.name: _nonempty_texts(dict(_first_rows(sheet)).get(_widest_row(sheet), []))
+            for sheet in sheets
+        }
+        # Without a template, `prompt` stands for all the columns that are read by default.
+        for name in [PROMPT] if PROMPT in wanted else wanted:
+            for sheet_name, columns in headers.items():
+                if meant := suggest_column(name, columns):
+                    return ClientError(
+                        f"No sheet of {self.name} has a column `{name}`. "
+                        f"Did you mean `{meant}`, in the sheet {sheet_name!r}?"
+                    )
+        listed = (f"{name} ({format_columns(columns)})" for name, columns in headers.items())
+        return ClientError(
+            f"No sheet of {self.name} has the columns in use. Name a column in "
+            f"{option('template')}, or a sheet with {option('sheet')}: {', '.join(listed)}."
         )
 
 

@@ -1,7 +1,9 @@
 """Builds the batch line for each row, from the row's cells and the options."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from stoker.errors import ClientError
 from stoker.messages import option
@@ -9,7 +11,7 @@ from stoker.tables.cells import (
     PROMPT,
     Row,
     RowError,
-    as_text,
+    as_prompt_text,
     format_columns,
     is_empty,
     matching_columns,
@@ -30,6 +32,7 @@ from stoker.wire.endpoint import Endpoint
 from stoker.wire.requests import is_image
 from stoker.wire.surrogates import HALF_CHARACTER, has_surrogates, model_input
 
+_ROWS_SAMPLED = 20
 _MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*(["'])role\1\s*:.*\}\s*\]\s*""", re.DOTALL)
 
 
@@ -49,7 +52,9 @@ class RequestBuilder:
         schema: AnswerSchema | None,
         columns: Sequence[str],
         source: Source,
+        rows: Iterable[Row] = (),
     ) -> None:
+        """`rows` are read only to suggest a template, if one is missing."""
         self._options = options
         self._endpoint = options.endpoint or Endpoint.CHAT
         self._source = source
@@ -59,7 +64,7 @@ class RequestBuilder:
         self._template = self._parse_template("template", options.template)
         self._system = self._parse_template("system", options.system)
         self._templates = [each for each in (self._template, self._system) if each]
-        self._check_columns()
+        self._check_columns(rows)
         self.example_turns: list[Json] = []
         self.column_order = ColumnOrderCheck()  # of the rows whose lines have been built
 
@@ -106,7 +111,7 @@ class RequestBuilder:
     def _parse_template(self, name: str, text: str | None) -> Template | None:
         return Template(name, text, self._columns, self._options.keep_braces) if text else None
 
-    def _check_columns(self) -> None:
+    def _check_columns(self, rows: Iterable[Row]) -> None:
         columns, image = self._columns, self._options.image
         if image and image not in columns:
             raise self._missing_column(f"{option('image')} must name one of the columns.")
@@ -117,7 +122,7 @@ class RequestBuilder:
                     f"{option('template')} names no column. Put one in braces."
                 )
         elif {self._prompt_column, *raw_requests.REQUEST_COLUMNS}.isdisjoint(columns):
-            example = "Describe this." if has_images else f"{{{columns[0] if columns else PROMPT}}}"
+            example = "Describe this." if has_images else f"{{{_text_column(columns, rows)}}}"
             raise self._missing_column(
                 f"There is no column `{PROMPT}`. Say what to ask, as in "
                 f"{option('template', example)}."
@@ -206,12 +211,20 @@ class MissingColumnError(ClientError):
     """The input lacks a column that the options need."""
 
 
+def _text_column(columns: Sequence[str], rows: Iterable[Row]) -> str:
+    """The column with the most text in the first rows."""
+    lengths = Counter[str]()
+    for row in islice(rows, _ROWS_SAMPLED):
+        lengths.update({name: len(c) for name, c in row.fields.items() if isinstance(c, str)})
+    return max(columns, key=lengths.__getitem__, default=PROMPT)
+
+
 def _prompt_text(fields: Json, column: str) -> str:
     cell = fields.get(column)
     if is_empty(cell):
         raw_requests.reject_malformed_request(fields)
         raise RowError("The prompt is empty.")
-    text = as_text(cell)
+    text = as_prompt_text(cell)
     if _is_messages(cell):
         raise RowError("The prompt holds chat messages. Name that field `messages`.")
     if isinstance(cell, list):

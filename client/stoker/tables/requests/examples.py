@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stoker.errors import ClientError
-from stoker.tables.cells import Row, RowError, as_text, format_columns, is_empty, matching_columns
+from stoker.tables.cells import (
+    Row,
+    RowError,
+    as_prompt_text,
+    format_columns,
+    is_empty,
+    matching_columns,
+)
 from stoker.tables.input.source import Source
 from stoker.tables.options import TableOptions
 from stoker.tables.requests.builder import RequestBuilder, wanted_columns
@@ -54,7 +61,7 @@ def _answer_of(row: Row, options: TableOptions, schema: AnswerSchema | None) -> 
     """Return the example's answer, which must be one that the model is allowed to give."""
     if is_empty(row.fields[ANSWER]):
         raise RowError(f"`{ANSWER}` is empty.")
-    if has_surrogates(answer := as_text(row.fields[ANSWER])):
+    if has_surrogates(answer := as_prompt_text(row.fields[ANSWER])):
         raise RowError(f"`{ANSWER}` is not UTF-8 text. Save the file as UTF-8.")
     if schema:
         schema.read(answer, "stop")

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from stoker.errors import ClientError
 from stoker.messages import option
-from stoker.tables.cells import RowError, as_text, format_columns, matching_columns
+from stoker.tables.cells import RowError, as_prompt_text, format_columns, matching_columns
 from stoker.tables.requests.column_suggestions import suggest_column
 from stoker.wire import Json
 
@@ -94,7 +94,7 @@ class Template:
         pieces: list[Piece] = []
         start = 0
         for offset, placeholder in self._placeholders.items():
-            cell = as_text(placeholder.value(fields))
+            cell = as_prompt_text(placeholder.value(fields))
             pieces += Piece(None, self._text[start:offset]), Piece(placeholder.name, cell)
             start = self._text.index("}", offset) + 1
         return [*pieces, Piece(None, self._text[start:])]

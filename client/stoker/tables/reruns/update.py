@@ -5,6 +5,7 @@ is found in an output that has been sorted, and one that has been changed or rep
 """
 
 import pickle
+from collections import Counter
 from collections.abc import Iterable
 
 from stoker.errors import ClientError
@@ -23,6 +24,7 @@ _TABLES = """
     CREATE TABLE origins (key, min_token_limit, is_cut_off, row_hash, answer_hash);
     CREATE INDEX by_request ON origins (key, row_hash);
     CREATE TABLE current_rows (row_hash BLOB PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE failed_rows (input_hash BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 # A complete answer is kept if it fits the new limit. A cut-off answer would come again only from a
 # deterministic request with the same limit.
@@ -35,6 +37,10 @@ _ROW_IS_GONE = "row_hash NOT IN current_rows"
 _FIND_OWN = f"{_FIND} AND row_hash = :row_hash LIMIT 1"
 # A sampled answer (temperature above 0) goes to another row only if its own row is gone.
 _FIND_OTHER = f"{_FIND} AND (:is_deterministic OR {_ROW_IS_GONE}) LIMIT 1"
+_FIND_CUT_OFF = "SELECT 1 FROM origins WHERE key = ? AND row_hash = ? AND is_cut_off"
+_FIND_FAILED = "SELECT 1 FROM failed_rows WHERE input_hash = ?"
+
+_CHANGED, _CUT_OFF, _FAILED = "new or changed", "cut off by length last time", "failed last time"
 
 
 class EarlierAnswers:
@@ -60,6 +66,7 @@ class EarlierAnswers:
         self._database = temp.database(_TABLES)
         self._answers = temp.file()
         self._row_count = self._answer_count = 0
+        self._reasons = Counter[str]()
         self._load_answers(written.input_columns, written.schema_columns)
         origins = (origin for origin in output.origins() if any(origin.key))
         self._database.executemany("INSERT INTO origins VALUES (?, ?, ?, ?, ?)", origins)
@@ -103,6 +110,22 @@ class EarlierAnswers:
             return None
         return RowResult(cells, Origin(*origin)._replace(row_hash=row_hash))
 
+    def count_reason_to_run(self, request: RequestKey, row: Row) -> None:
+        """Record why a row runs, after `take` has found no answer for the row."""
+        key = request.with_model(self._models.path_of(request.model) or "")
+        if self._database.execute(
+            _FIND_CUT_OFF, [key, cells_digest(row.writable_fields())]
+        ).fetchone():
+            self._reasons[_CUT_OFF] += 1
+        else:
+            self._reasons[_FAILED if self._has_failed(row) else _CHANGED] += 1
+
+    def reasons_to_run(self) -> str | None:
+        """Say how many rows run for each reason, or return None if no row runs."""
+        counts = ((self._reasons[reason], reason) for reason in (_CHANGED, _CUT_OFF, _FAILED))
+        parts = ", ".join(f"{count:,} {reason}" for count, reason in counts if count)
+        return f"Rows to run: {parts}." if parts else None
+
     def reason_for_backup(self, new_answer_count: int) -> str | None:
         """Say what the update would lose, once every row has been offered its answer."""
         if self._output.is_edited:
@@ -115,6 +138,13 @@ class EarlierAnswers:
             return "has answers that the update drops"
         return None
 
+    def _has_failed(self, row: Row) -> bool:
+        """Whether the output has this row with an error. A failed row has no origin."""
+        if self._answer_count == self._row_count:
+            return False
+        cells = self._output.format.as_written(self._layout.input_cells(row))
+        return bool(self._database.execute(_FIND_FAILED, [cells_digest(cells)]).fetchone())
+
     def _load_answers(self, input_columns: list[str], schema_columns: list[str]) -> None:
         inputs, derived = (
             self._output.format.as_written(dict.fromkeys(names)).keys()
@@ -123,6 +153,8 @@ class EarlierAnswers:
         for record in self._output.records():
             self._row_count += 1
             if record["error"]:
+                input_hash = cells_digest({name: record.get(name) for name in inputs})
+                self._database.execute("INSERT OR IGNORE INTO failed_rows VALUES (?)", [input_hash])
                 continue
             self._answer_count += 1
             results = {name: cell for name, cell in record.items() if name not in inputs}
