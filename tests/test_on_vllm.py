@@ -124,7 +124,7 @@ async def test_embeddings_equal_vllms(embedding_vllm, api, start_worker):
     await start_worker(embedding_vllm)
     expected = await ask_vllm(embedding_vllm, "/v1/embeddings", {"input": "A river."})
     assert (await api.run({"input": "A river."}))["output"]["data"] == expected["data"]
-    assert "another kind" in (await api.run(QUESTION))["error"]["message"]
+    assert "does not serve" in (await api.run(QUESTION))["error"]["message"]
 
 
 async def test_a_chat_can_hold_an_image(vision_vllm, api, start_worker):

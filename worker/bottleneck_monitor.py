@@ -69,6 +69,7 @@ class BottleneckMonitor:
                     is_quarantining=self._worker.is_quarantining,
                     has_waiting_loras=self._worker.lora_turns.has_waiting,
                     waiting_models=self._swap.waiting,
+                    is_lingering=self._swap.is_lingering,
                 )
                 self._recent.appendleft(rules.diagnose(signals, self._monitor.stats, now))
 

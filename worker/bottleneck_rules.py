@@ -40,6 +40,7 @@ class Signals:
     is_quarantining: bool
     has_waiting_loras: bool = False
     waiting_models: Sequence[str] = ()  # those that the worker offers, and has not loaded
+    is_lingering: bool = False  # The loaded model is kept for a conversation's next message.
 
 
 # What helps against each bottleneck that has one usual cause.
@@ -94,6 +95,11 @@ _THROTTLED = Diagnosis(
     "Long prompts are being delayed so that interactive jobs stream at reading speed: lower "
     "--reading-speed, or add a worker.",
 )
+_LINGERING = Diagnosis(
+    Bottleneck.MODEL_SWAP,
+    "The worker keeps its model loaded for a conversation's next message: if none comes, it swaps "
+    "for the jobs of {models}.",
+)
 _STALLED = Diagnosis(
     Bottleneck.UNKNOWN,
     "The engine shows no progress, so it is hung or in a very long step: if this continues, see "
@@ -146,7 +152,9 @@ def diagnose(signals: Signals, stats: EngineStats, now: float) -> Diagnosis:
     if is_queued:
         return _usual(Bottleneck.PREFILL) if reason and stats.is_prefill_heavy else _RAMPING_UP
     if signals.waiting_models:
-        return _usual(Bottleneck.MODEL_SWAP).format(models=", ".join(signals.waiting_models))
+        is_lingering = signals.is_lingering and not signals.in_flight
+        diagnosis = _LINGERING if is_lingering else _usual(Bottleneck.MODEL_SWAP)
+        return diagnosis.format(models=", ".join(signals.waiting_models))
     if signals.backlog is Backlog.HELD:
         return _usual(Bottleneck.KEY_LIMITS)
     # Even with nothing queued, a few long prompts can take all of an engine's time.

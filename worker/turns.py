@@ -136,6 +136,11 @@ class Turns:
     def was_starved(self, loaded: str) -> bool:
         return loaded in self._turns and self._turns[loaded].was_starved
 
+    def is_lingering(self, activity: Activity, waiting: str) -> bool:
+        """Whether the loaded model is kept for a conversation's next message."""
+        linger = min(max(self._cost.round_trip, self._backoff.get(waiting, 0)), MAX_LINGER_SECONDS)
+        return self._rank(waiting) > _INTERACTIVE and activity.seconds_since_interactive < linger
+
     def is_turn_over(self, loaded: str, activity: Activity, waiting: str) -> bool:
         cost, turn_seconds = self._cost, self.turn_seconds(loaded)
         own_priorities = (*activity.running, self._queues.get(loaded, Priority.BULK))
@@ -150,8 +155,7 @@ class Turns:
         if waiting_rank == _INTERACTIVE and rank != _INTERACTIVE:
             return True
 
-        linger = min(max(cost.round_trip, self._backoff.get(waiting, 0)), MAX_LINGER_SECONDS)
-        if not is_urgent and activity.seconds_since_interactive < linger:
+        if self.is_lingering(activity, waiting):
             return False
         if not activity.running:
             idle_seconds = min(activity.seconds_since_job, turn_seconds)

@@ -187,3 +187,13 @@ def test_advice_for_a_full_cache_names_only_settings_that_can_still_help(labels,
     stats.update(parse_metrics(f"{page}vllm:cache_config_info{{{labels}}} 1".encode()), 18, 0)
     sentence = diagnose(Signals(18, None, Backlog.QUEUED, False, False), stats, 0).sentence
     assert sentence.partition(": ")[2] == advice
+
+
+@pytest.mark.parametrize(("in_flight", "advice"), [(0, "next message"), (1, "add a worker")])
+def test_an_idle_worker_that_lingers_does_not_ask_for_another_worker(in_flight, advice):
+    signals = Signals(
+        in_flight, None, Backlog.NONE, False, False, waiting_models=["b"], is_lingering=True
+    )
+    stats = EngineStats()
+    stats.update(EngineMetrics(0, 0), 0, 0)
+    assert advice in diagnose(signals, stats, 0).sentence

@@ -1,12 +1,13 @@
 """Parses the engine's errors, in all their shapes. worker/blame.py decides whose fault each is."""
 
 import orjson
+from pydantic_core import from_json
 
 from shared import Json
 from shared.endpoints import adapter
 from shared.endpoints.anthropic_errors import STATUSES_BY_TYPE
+from shared.models.job import Request
 from shared.models.outcome import Outcome, RetryableError
-from stoker.wire.endpoint import Endpoint
 from stoker.wire.error import JobError
 from worker import blame
 
@@ -23,14 +24,16 @@ ABORTED = bad_answer(adapter.ABORTED)
 MALFORMED = bad_answer(adapter.MALFORMED)
 
 
-def error_reply(endpoint: Endpoint, status: int, body: bytes) -> Outcome:
+def error_reply(request: Request, status: int, body: bytes) -> Outcome:
     """The provisional outcome of a reply whose status is not 200."""
     try:
         reply = orjson.loads(body)
     except orjson.JSONDecodeError:
         reply = None
     if reply == {"detail": "Not Found"}:  # FastAPI's whole reply for an unknown route
-        reply = {"error": f"The engine has no {endpoint}. Its model is of another kind."}
+        model = from_json(request.body).get("model")
+        advice = "Name another model; /v1/models lists them."
+        reply = {"error": f"The model `{model}` does not serve {request.endpoint}. {advice}"}
     elif not isinstance(reply, dict):
         reply = {"error": body[:MAX_MESSAGE_CHARS].decode(errors="replace")}
     return reported_error(reply, status)

@@ -45,7 +45,7 @@ class ReplyReader:
             if size > MAX_ANSWER_BYTES:
                 break
         if status != 200:
-            return errors.error_reply(request.endpoint, status, b"".join(parts))
+            return errors.error_reply(request, status, b"".join(parts))
         if size > MAX_ANSWER_BYTES:
             return TOO_LARGE
         return await self._parse_one_at_a_time(size, lambda: _parse_whole(request, b"".join(parts)))

@@ -40,6 +40,15 @@ class SwapPolicy:
         """The models that have jobs and no worker, the most urgent first."""
         return self._turns.waiting
 
+    @property
+    def is_lingering(self) -> bool:
+        """Whether a model waits while the current one is kept for a conversation's next message."""
+        if not self.current or not (waiting := self.waiting):
+            return False
+        quiet_seconds = self._now - self._last_interactive_at.get(self.current, -math.inf)
+        activity = Activity([], seconds_since_interactive=quiet_seconds)
+        return self._turns.is_lingering(activity, waiting[0])
+
     def begin_turn(self, model: str, now: float) -> None:
         self._turns.begin(model, now)
 

@@ -12,6 +12,7 @@ class SwapState:
     offered: list[str] = field(default_factory=list)  # empty unless there are several engines
     loading: list[str] = field(default_factory=list)  # The swap to these is under way.
     waiting: list[str] = field(default_factory=list)  # These have jobs, and wait for their turn.
+    is_lingering: bool = False  # The loaded model is kept for a conversation's next message.
     load_errors: dict[str, str] = field(default_factory=dict)
     swaps: int = 0
 

@@ -217,6 +217,7 @@ class Swapper:
             ]
         state.loading = list(names[loading]) if loading else []
         state.waiting = [names[model][0] for model in self._policy.waiting]
+        state.is_lingering = self._policy.is_lingering
         self._on_change()
 
     def _note_new_job(self, model: str, _: Store) -> None:

@@ -201,3 +201,10 @@ def test_a_fleet_settles_in_proportion_to_the_backlogs(seconds, expected):
         if worker.next(MIN_STAY_SECONDS, BUSY, **demand):
             loaded[number], swaps = other, swaps + 1
     assert (loaded.count("a"), swaps) == (expected, 8 - expected)
+
+
+def test_a_worker_reports_that_it_lingers_only_until_the_pause_is_long_enough():
+    worker = Worker()
+    for now, is_lingering in ((5, True), (59, True), (61, False)):
+        worker.next(now, Activity([], now, now), b=BULK)
+        assert worker.policy.is_lingering is is_lingering
