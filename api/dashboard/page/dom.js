@@ -27,8 +27,19 @@ export function write(element, text) {
 export function writeMessage(element, message) {
   const parts = printable(message).split(/`([^`\n]+)`/);
   if (element.textContent === parts.join("")) return;
-  const code = (textContent) => Object.assign(document.createElement("code"), { textContent });
-  element.replaceChildren(...parts.map((part, index) => (index % 2 ? code(part) : part)).filter(Boolean));
+  element.replaceChildren(...parts.flatMap((part, index) => (index % 2 ? wrap("code", ...withWholeFlags(part)) : withWholeFlags(part))));
+}
+
+// The text as nodes, with each flag in a span, since a browser would break the line at its dashes.
+function withWholeFlags(text) {
+  const flag = (name) => Object.assign(wrap("span", name), { className: "flag" });
+  return text.split(/(--[a-z][a-z-]{0,30})/).map((part, index) => (index % 2 ? flag(part) : part)).filter(Boolean);
+}
+
+function wrap(tag, ...children) {
+  const element = document.createElement(tag);
+  element.append(...children);
+  return element;
 }
 
 export function writeBadge(element, state, label = state.replaceAll("_", " ")) {

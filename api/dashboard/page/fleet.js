@@ -31,7 +31,7 @@ function engines(models, workers) {
   const busy = models.some((model) => model.running) ? workers.filter((worker) => worker.running) : [];
   const full = busy.filter((worker) => worker.bottleneck in FULL_BADGES).length;
   const down = workers.filter((worker) => worker.bottleneck === "engine_down").length;
-  return workers.length && joined(`${count(full)} of ${plural(workers.length, "engine")} full`, down && `${count(down)} down`);
+  return workers.length && joined(plural(workers.length, "engine"), full && `${count(full)} at full capacity`, down && `${count(down)} down`);
 }
 
 // The limit can fall below the number that is running, and the worker sends a few more than fit.

@@ -6,6 +6,8 @@ import { find, write } from "./dom.js";
 
 const MAX_NAME_LENGTH = 200;
 const SNIFFED_BYTES = 64 * 1024;
+const TABLE_NAME = /\.(csv|tsv|xlsx|parquet)(\.gz)?$/i;
+const TABLE_ADVICE = "For a table, run `stoker batch FILE -o OUT`.";
 
 const form = find("#upload");
 const picker = find("#upload-file");
@@ -34,10 +36,17 @@ document.ondrop = (drop) => {
 picker.onchange = () => {
   idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
   find("#upload-name").value = picker.files[0]?.name.slice(0, MAX_NAME_LENGTH) ?? "";
-  find("#upload-options").hidden = !picker.files.length;
-  notify(find("#upload-notice"), "");
-  if (picker.files.length) warnUnlessJsonl(picker.files[0]);
+  const [file] = picker.files;
+  const refusal = file && refusalOf(file);
+  find("#upload-options").hidden = !file || Boolean(refusal);
+  notify(find("#upload-notice"), refusal ?? "", { isError: true, stays: true });
+  if (file && !refusal) warnUnlessJsonl(file);
 };
+
+// Every line of a table would fail, so a table starts no batch.
+function refusalOf({ name }) {
+  return TABLE_NAME.test(name) ? `${name} is a table, and this form takes only JSONL. ${TABLE_ADVICE}` : null;
+}
 
 // Warns if no line near the start of the file opens a JSON object. The API has the last word.
 async function warnUnlessJsonl(file) {
@@ -46,7 +55,7 @@ async function warnUnlessJsonl(file) {
   if (start.startsWith("\x1f\ufffd")) return; // It is gzipped, which the API accepts.
   // Read as UTF-8, a UTF-16 file has NULs, and a byte order mark that cannot be decoded.
   if (/^\s*\{\s*"/m.test(start.replace(/^\ufffd+|\0/g, ""))) return;
-  const advice = "Each line must be a JSON object. For a CSV or Parquet table, run `stoker batch FILE -o OUT`.";
+  const advice = `Each line must be a JSON object. ${TABLE_ADVICE}`;
   notify(find("#upload-notice"), `${file.name} is not JSONL. ${advice}`, { isError: true, stays: true });
 }
 
@@ -54,6 +63,8 @@ form.onsubmit = (event) => {
   event.preventDefault();
   runAction(find("#upload-start"), find("#upload-notice"), async () => {
     if (picker.files.length !== 1) throw new Error("A batch takes one file. Choose or drop just one.");
+    const refusal = refusalOf(picker.files[0]);
+    if (refusal) throw new Error(refusal);
     const fields = ["name", "priority", "model"].map((name) => [name, find(`#upload-${name}`).value.toWellFormed()]);
     const query = new URLSearchParams(fields.filter(([, value]) => value));
     write(find("#upload-start"), "Uploading…");

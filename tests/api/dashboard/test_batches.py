@@ -131,10 +131,15 @@ async def test_a_dropped_file_starts_one_batch(fleet, page):
     (batch,) = await batches_of(fleet)
     assert (batch["name"], batch["priority"]) == ("reviews.jsonl", "normal")
 
-    await drop(page, "table.csv", b"id,text\n1,Hello\n")
-    await expect(page.locator("#upload-notice")).to_contain_text("table.csv is not JSONL")
+    for name in ("a.csv", "a.TSV", "a.xlsx", "a.parquet", "a.csv.gz"):
+        await drop(page, name, b"id,text\n1,Hello\n")
+        await expect(page.locator("#upload-notice")).to_contain_text(f"{name} is a table")
+        await expect(page.locator("#upload-start")).to_be_hidden()
+
+    await drop(page, "table.txt", b"id,text\n1,Hello\n")
+    await expect(page.locator("#upload-notice")).to_contain_text("table.txt is not JSONL")
     await button(page, "Start").click()
-    await expect(page.locator("#batch-name")).to_have_text("table.csv")
+    await expect(page.locator("#batch-name")).to_have_text("table.txt")
     await expect(page.locator("#batch-details")).to_contain_text("JSON")
     await expect(page.locator("#batch .badge")).to_have_text("all lines failed")
     await expect(page.locator("#batch .badge")).to_have_attribute("data-tone", "bad")

@@ -103,9 +103,9 @@ async def test_no_engine_is_full_while_no_job_runs(fleet, page):
     status["workers"][0] |= {"bottleneck": "slots", "running": 8}
     await page.route("**/dashboard/status", lambda route: route.fulfill(json=status))
     await page.goto(fleet.url)
-    await expect(page.locator("#summary")).to_contain_text("0 of 1 engine full · 0 jobs running")
+    await expect(page.locator("#summary")).to_contain_text("1 engine · 0 jobs running")
     status["models"][0]["running"] = 8
-    await expect(page.locator("#summary")).to_contain_text("1 of 1 engine full · 8 jobs running")
+    await expect(page.locator("#summary")).to_contain_text("1 at full capacity · 8 jobs running")
 
 
 async def test_a_prompt_that_waits_says_why_and_only_allowed_models_are_offered(
@@ -147,3 +147,17 @@ async def test_the_row_of_a_queued_job_says_what_it_waits_for(api, page):
     job = await api.submit(chat())
     await page.goto(api.url)
     await expect(row_of(page, job)).to_contain_text(f"No worker is ready for {MODEL}.")
+
+
+async def test_no_line_breaks_inside_a_flag_and_no_duration_is_cut_off(stack, fleet, page):
+    alice = await fleet.user(stack, "alice-of-the-data-platform-team", admin=True)
+    await alice.run(chat(), priority="interactive")
+    status = (await alice.get("/dashboard/status")).json()
+    status["workers"][0]["diagnosis"] = "Raise its --max-running. " * 9
+    await page.route("**/dashboard/status", lambda route: route.fulfill(json=status))
+    await open_as(page, alice)
+    flags = page.locator("#workers .flag")
+    await expect(flags).to_have_count(9)
+    assert await flags.evaluate_all("all => all.every((one) => one.getClientRects().length == 1)")
+    facts = page.locator("#jobs .facts")
+    assert await facts.evaluate("facts => facts.scrollWidth <= facts.clientWidth")
