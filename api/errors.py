@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 
 from shared import Json
 from shared.endpoints import ADAPTERS
@@ -90,13 +92,13 @@ def as_body(failure: StokerError, path: str) -> Json:
 
 
 async def _handle(request: Request, failure: Exception) -> Response:
-    response = as_response(_as_stoker_error(failure), request.scope["path"])
+    response = as_response(_as_stoker_error(failure, request), request.scope["path"])
     if isinstance(failure, HTTPException):
         response.headers.update(failure.headers or {})
     return response
 
 
-def _as_stoker_error(failure: Exception) -> StokerError:
+def _as_stoker_error(failure: Exception, request: Request) -> StokerError:
     match failure:
         case StokerError():
             return failure
@@ -108,10 +110,26 @@ def _as_stoker_error(failure: Exception) -> StokerError:
             message = "This route does not take that method. See /docs."
             return StokerError(405, "method_not_allowed", message)
         case HTTPException(status_code=404):
-            return StokerError(404, "route_not_found", "There is no such route. See /docs.")
+            return _route_not_found(request)
         case ClientDisconnect():
             return invalid("The connection closed before the body was complete.")
     return StokerError(500, "internal_error", "Stoker failed on this request. See the API's log.")
+
+
+def _route_not_found(request: Request) -> StokerError:
+    """Name the path, and point to the base URL if the path has one /v1 too few or too many."""
+    path, advice = request.scope["path"], "See /docs."
+    if _has_route(request, f"/v1{path}"):
+        advice = "The path lacks /v1: add /v1 to the client's base URL."
+    elif _has_route(request, path.removeprefix("/v1")):
+        advice = "The path has an extra /v1: remove /v1 from the client's base URL."
+    return StokerError(404, "route_not_found", f"There is no route `{quote(path)[:200]}`. {advice}")
+
+
+def _has_route(request: Request, path: str) -> bool:
+    """Whether a route takes the request's method at `path`."""
+    scope = {"type": "http", "method": request.method, "path": path, "headers": []}
+    return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
 
 
 def _explain(

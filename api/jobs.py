@@ -69,8 +69,9 @@ class JobService:
             submission.input, submission.endpoint, source, caller.owner.name, self.settings
         )
         self.ssrf_guard.check(submission.webhook)
-        model = await self.models.resolve(valid.body.get("model"), source.field_prefix)
-        check_model_allowed(model, caller.owner.limits.allow_model)
+        allowed = caller.owner.limits.allow_model
+        model = await self.models.resolve(valid.body.get("model"), allowed, source.field_prefix)
+        check_model_allowed(model, allowed)
         given_priority = submission.priority if "priority" in submission.model_fields_set else None
         min_keep = MIN_KEEP_PROXIED if source is Source.PROXY else 0
         job = NewJob(

@@ -39,9 +39,19 @@ class ModelRegistry:
         return cards
 
     async def listed(self, allowed: Collection[str] | None = None) -> list[ModelCard]:
-        """The known models, or those among them that are `allowed`, and their aliases."""
-        known = await self.known()
-        known = {name: card for name, card in known.items() if not allowed or name in allowed}
+        """The known models, or those among them that are `allowed`, and their aliases.
+
+        Clients often take the first, so the default model leads. The other models with a worker
+        follow by name, LoRA adapters last, and then the rest, the most recently served first.
+        """
+        default, served = await self.default(), await self.served()
+
+        def rank(card: ModelCard) -> tuple[bool, bool, bool, str]:
+            name = card.id if card.id in served else ""
+            return card.id != default, card.id not in served, bool(card.parent), name
+
+        cards = sorted((await self.known()).values(), key=rank)
+        known = {card.id: card for card in cards if not allowed or card.id in allowed}
         aliases = [
             known[model].model_copy(update={"id": alias})
             for alias, model in self._aliases.items()
@@ -96,15 +106,20 @@ class ModelRegistry:
         return min(versions, key=lambda each: [*map(int, re.findall(r"\d+", each))], default=None)
 
     async def resolve(
-        self, name: str | None, field_prefix: str = "", *, is_runpod_endpoint: bool = False
+        self,
+        name: str | None,
+        allowed: Collection[str] | None,
+        field_prefix: str = "",
+        *,
+        is_runpod_endpoint: bool = False,
     ) -> str:
         """The model that a name or an alias stands for, or the default model if there is no name.
 
-        `field_prefix` goes before `model` in errors.
+        An error lists only the models that are `allowed`, and has `field_prefix` before `model`.
         """
         field = f"{field_prefix}model"
         if not (name := name or self._default):
-            return await self._only_model(field)
+            return await self._only_model(field, allowed)
         model = self._aliases.get(name, name)
         if model in self._last_known and time.monotonic() - self._known_at < MODELS_CACHE_TIME:
             return model
@@ -114,11 +129,13 @@ class ModelRegistry:
         # While no model is known any name passes, so that jobs can queue before a GPU is up.
         if model in known or not known:
             return model
-        names = ", ".join(sorted(card.id for card in await self.listed()))
+        names = ", ".join(sorted(card.id for card in await self.listed(allowed)))
         if is_runpod_endpoint:
-            message = f"There is no endpoint `{name}`. Use {names}, or give the API an --alias."
+            choice = names or "a model that the key may use"
+            message = f"There is no endpoint `{name}`. Use {choice}, or give the API an --alias."
             raise StokerError(404, "model_not_found", message)
-        message = f"The model `{model}` does not exist. Valid aliases: {names}."
+        # This is vLLM's wording, in which an alias is any name of a model.
+        message = f"The model `{model}` does not exist. Valid aliases: {names or 'none'}."
         raise StokerError(404, "model_not_found", message, field)
 
     async def default(self) -> str | None:
@@ -137,9 +154,10 @@ class ModelRegistry:
                 self._workers = await self._fleet.workers()
                 self._served, self._workers_at = served_models(self._workers), time.monotonic()
 
-    async def _only_model(self, field: str) -> str:
+    async def _only_model(self, field: str, allowed: Collection[str] | None) -> str:
         if model := await self.default():
             return model
         known = await self.known()
-        choice = f"Known: {', '.join(sorted(known))}" if known else "No worker has been seen yet"
+        names = ", ".join(sorted(name for name in known if not allowed or name in allowed))
+        choice = f"Known: {names or 'none'}" if known else "No worker has been seen yet"
         raise invalid(f"Name the model in `{field}`, or set --default-model. {choice}.", field)

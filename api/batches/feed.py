@@ -139,7 +139,7 @@ class Feeder:
         Such a line has no window of its own, so it fails if its model has no worker. Otherwise it
         would block the lines behind it.
         """
-        model = await self.models.resolve(name)
+        model = await self.models.resolve(name, self.step.batch.allowed_models)
         if len(self.step.batch.models) < MAX_MODELS and not await self.models.is_served(model):
             message = f"The model `{model}` was unknown when the batch began, and has no worker."
             raise StokerError(404, "model_not_found", message, "model")

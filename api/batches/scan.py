@@ -72,7 +72,7 @@ async def _scan(
     models, refusals, lines_by_model = {}, {}, Counter[str]()
     for name, count in lines_by_name.items():
         try:
-            models[name] = await registry.resolve(name)
+            models[name] = await registry.resolve(name, batch.allowed_models)
             lines_by_model[models[name]] += count
         except UnavailableError:
             raise

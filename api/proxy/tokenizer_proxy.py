@@ -39,7 +39,7 @@ class TokenizerProxy:
     async def answer(self, caller: Caller, endpoint: Endpoint, body: Json) -> bytes:
         """Return vLLM's response, or raise its error."""
         valid = validate_request(body, endpoint, Source.PROXY, caller.owner.name, self.settings)
-        model = await self.models.resolve(valid.body.get("model"))
+        model = await self.models.resolve(valid.body.get("model"), caller.owner.limits.allow_model)
         check_model_allowed(model, caller.owner.limits.allow_model)
         try:
             return await self._ask_until_answered(model, caller, valid.for_engine(model))

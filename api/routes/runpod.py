@@ -37,8 +37,9 @@ WaitMilliseconds = Annotated[
 ]
 
 
-async def _model_of(context: ContextDep, endpoint: str) -> str:
-    return await context.models.resolve(endpoint, "input.", is_runpod_endpoint=True)
+async def _model_of(context: ContextDep, caller: CallerDep, endpoint: str) -> str:
+    allowed = caller.owner.limits.allow_model
+    return await context.models.resolve(endpoint, allowed, "input.", is_runpod_endpoint=True)
 
 
 ModelDep = Annotated[str, Depends(_model_of)]

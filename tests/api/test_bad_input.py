@@ -69,6 +69,17 @@ async def test_a_bad_query_method_or_route_gets_an_error_in_the_standard_format(
         assert (reply.status_code, reply.json()["error"]["param"]) == (status, param)
 
 
+async def test_an_unknown_route_is_named_with_a_hint_at_a_wrong_base_url(api):
+    for path, expected in [
+        ("/chat/completions", "`/chat/completions`. The path lacks /v1"),
+        ("/v1/v1/messages", "`/v1/v1/messages`. The path has an extra /v1"),
+        ("/v1/%0A%3Cb%3E", "`/v1/%0A%3Cb%3E`. See /docs."),
+        ("/" + "a" * 9_000, f"`/{'a' * 199}`. See /docs."),
+    ]:
+        reply = await api.post(path, json={})
+        assert (reply.status_code, expected in reply.json()["error"]["message"]) == (404, True)
+
+
 async def test_a_body_over_the_limit_is_refused_before_it_is_fully_read(api):
     chunk = b"100000\r\n" + b" " * 2**20 + b"\r\n"
     for header, partial_body in [

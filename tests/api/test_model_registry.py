@@ -1,4 +1,5 @@
 from shared.store import keys
+from tests.support import batch_client
 from tests.support.clients import ENDLESS, Api, chat, until
 
 WITHOUT_MODEL = {"prompt": "Hello"}
@@ -79,3 +80,31 @@ async def test_status_shows_the_queues_and_the_workers(stack, api, engine):
     assert (model["running"], model["workers_wanted"], model["oldest_wait"] > 0) == (2, 1, True)
     assert (worker["models"], worker["state"], worker["limit"]) == (["simulated"], "ready", 2)
     assert 0 < worker["kv_usage"] < 1
+
+
+async def test_the_default_model_is_listed_first_and_models_without_a_worker_last(
+    stack, api, engine
+):
+    engine.models += ["z", "a"]
+    await stack.worker(engine.url)
+    await api.until_workers(1)
+    api = await Api.start(stack, default_model="gpt", alias=["gpt=z"], model=["0"])
+    names = [card["id"] for card in (await api.get("/v1/models")).json()["data"]]
+    assert (names[0], set(names[1:3]), names[3:]) == ("z", {"a", "simulated"}, ["0", "gpt"])
+
+
+async def test_an_error_lists_only_the_models_that_the_key_may_use(stack, redis):
+    api = await Api.start(stack, model=["hers", "secret"], alias=["secret-alias=secret"])
+    alice = await api.user(stack, "alice", allow_model=("hers",))
+    replies = [
+        (await alice.post(path, json=body)).text
+        for path, body in [
+            ("/v1/chat/completions", chat(model="gpt")),
+            ("/v1/jobs", {"input": WITHOUT_MODEL}),
+            ("/tokenize", {"model": "gpt", "prompt": "a"}),
+            ("/v2/gpt/run", {"input": WITHOUT_MODEL}),
+        ]
+    ]
+    batch = await batch_client.ended(alice, await batch_client.start(alice, [chat(model="gpt")]))
+    for reply in (*replies, str(batch["errors"])):
+        assert ("hers" in reply, "secret" in reply) == (True, False), reply
