@@ -84,7 +84,7 @@ class Heartbeat:
 
     async def _beat(self, store: Store) -> None:
         status, cards, stats = self._last_status, self._monitor.cards, self._monitor.stats
-        held = [each for each in self._worker.held if self._partitions.of(each.job_id) is store]
+        held = [each for each in self._worker.claims if self._partitions.of(each.job_id) is store]
         # The cache's hits are counted in one partition, since the totals of all are added up.
         tokens = (0, 0) if store.partition else (round(stats.hit_tokens), round(stats.miss_tokens))
         outputs = self._worker.take_output_reports(held)

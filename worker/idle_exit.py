@@ -24,10 +24,10 @@ async def stop_when_idle(
     needed_at = time.monotonic()
     while seconds is not None and not worker.is_stopping:
         await asyncio.sleep(POLL_SECONDS)
-        is_idle = monitor.models and not (worker.held or worker.is_drained or swap.loading)
+        is_idle = monitor.models and not (worker.claims or worker.is_drained or swap.loading)
         models = [*monitor.models, *swap.offered]
-        # `held` is read again last, because a job can be claimed while the queue is being read.
-        if not is_idle or await _has_backlog(fleet, models) or worker.held:
+        # `claims` is read again last, because a job can be claimed while the queue is being read.
+        if not is_idle or await _has_backlog(fleet, models) or worker.claims:
             needed_at = time.monotonic()
         elif time.monotonic() - max(needed_at, worker.last_job_ended_at) >= seconds:
             log.info("There has been no job for %g s (--exit-when-idle).", seconds)

@@ -75,7 +75,7 @@ class WorkerLoop:
         self._job_errors = RateLimitedLog(log, "Reading or finishing a job")
 
     @property
-    def held(self) -> list[Claim]:
+    def claims(self) -> list[Claim]:
         """The worker's claims: on running jobs, and on jobs that wait in quarantine."""
         running = (attempt.claim for attempt in self.attempts.values())
         return [*running, *self._quarantine.waiting.values()]
@@ -87,6 +87,7 @@ class WorkerLoop:
 
     @property
     def is_quarantining(self) -> bool:
+        """Whether the quarantine is full, so that the worker claims no more candidates."""
         return not self._quarantine.free_candidate_slots
 
     @property
@@ -165,18 +166,17 @@ class WorkerLoop:
                 await asyncio.sleep(RETRY_DELAY)
 
     async def _claim(self) -> list[Claim]:
-        reply = await self._claimer.claim(lambda: self.held)
-        self._max_sleep_seconds = min(reply.retry_after or POLL_SECONDS, POLL_SECONDS)
-        claims = reply.claims
-        if reply.retry_after == 0:
+        result = await self._claimer.claim(lambda: self.claims)
+        self._max_sleep_seconds = min(result.retry_after or POLL_SECONDS, POLL_SECONDS)
+        if result.may_have_more:
             self.wake()
-        for claim in claims:
+        for claim in result.claims:
             # arq keeps its tasks by job id, so an earlier attempt at the same job must exit first.
             # That is simpler than having the script skip the job, and keeps its place in the queue.
             if earlier := self.attempts.get(claim.job_id):
                 earlier.abort()
                 await self._arq.wait_for_exit(claim.job_id)
-        return claims
+        return result.claims
 
     def _start(self, claims: list[Claim]) -> None:
         for claim in claims:

@@ -1,21 +1,22 @@
 """Chooses the partition of a Redis Cluster for each claim: step 3 in worker/claimer.py.
 
 Within a partition, claim.lua decides. Between partitions the order is the same: the highest
-priority first, and then the partition that has had the fewest tokens for the weight of its waiting
-owners.
+priority first, and then the partition that has had the fewest tokens at that priority, for the
+weight of its waiting owners.
 """
 
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shared.errors import StoreError, UnavailableError
 from shared.models.job import UNLIMITED_TOKENS, Capacity
 from shared.store import Store
 from shared.store.claims import MAX_CLAIM, Claim, ClaimReply
-from shared.store.constants import LOWEST_FIRST_EVERY
+from shared.store.constants import LOWER_PRIORITY_EVERY
 from shared.store.partitions import Partitions
 from stoker.wire.job import Priority
 
@@ -28,118 +29,138 @@ SKIP_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Claimed:
+class ClaimResult:
     claims: list[Claim]
-    retry_after: float | None  # seconds until another claim may find more, if that is known
+    may_have_more: bool = False  # whether to claim again at once
+    retry_after: float | None = None  # seconds until another claim may find more, if that is known
 
 
 @dataclass(slots=True)
-class _Queue:
+class _PartitionState:
     """What the worker knows of one partition's queue."""
 
-    waiting: Priority | None = None  # its highest priority, at the last claim
-    ask_at: float = -math.inf  # From then on, it may have jobs of any priority.
+    top_priority: Priority | None = None  # of the jobs that the last claim left
+    # After this time `top_priority` is out of date, so the partition is asked first.
+    stale_at: float = -math.inf
     down_until: float = -math.inf
-    weighted_tokens: float = 0.0
     weight: float = 1.0
+    # By priority: the tokens charged for this worker's claims, divided by the weight.
+    service: dict[Priority, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def top_service(self) -> float:
+        return self.service[self.top_priority] if self.top_priority else 0
 
 
 class PartitionClaims:
     def __init__(self, partitions: Partitions, worker_id: str) -> None:
         self._partitions = partitions
         self._worker_id = worker_id
-        self._queues: dict[Store, _Queue] = {}
-        self._claim_count = self._claims_since_lowest = 0
+        self._states = defaultdict[Store, _PartitionState](_PartitionState)
+        # By priority: the service at which a partition starts, so that idle time earns no credit.
+        self._starting_service = defaultdict[Priority, float](float)
+        self._jobs_claimed = self._jobs_since_lower = self._lower_turns = 0
 
     def note_new_job(self, store: Store) -> None:
-        self._queues.setdefault(store, _Queue()).ask_at = -math.inf
+        self._states[store].stale_at = -math.inf
 
-    async def claim(self, models: Sequence[str], capacity: Capacity) -> Claimed:
+    async def claim(self, models: Sequence[str], capacity: Capacity) -> ClaimResult:
         if self._partitions.is_single:
             store = self._partitions.first
-            reply = await store.claims.claim(self._worker_id, models, capacity, self._claim_count)
-            self._claim_count += len(reply.claims)
-            return Claimed(reply.claims, 0 if len(reply.claims) == MAX_CLAIM else reply.retry_after)
+            reply = await store.claims.claim(self._worker_id, models, capacity, self._jobs_claimed)
+            self._jobs_claimed += len(reply.claims)
+            return ClaimResult(reply.claims, len(reply.claims) == MAX_CLAIM, reply.retry_after)
 
         order = self._in_order(time.monotonic())
-        if claims := await self._claim_for_lowest(order, models, capacity):
-            return Claimed(claims, 0)
-        for index, (store, queue) in enumerate(order):
+        if claims := await self._claim_lower_priority(order, models, capacity):
+            return ClaimResult(claims, may_have_more=True)
+        for index, (store, state) in enumerate(order):
             if not (
                 capacity.has_room_for_background
-                or queue.waiting is Priority.INTERACTIVE
-                or queue.ask_at <= time.monotonic()
+                or state.top_priority is Priority.INTERACTIVE
+                or state.stale_at <= time.monotonic()
             ):
                 continue
-            elsewhere = (each.waiting or Priority.BULK for _, each in order[index + 1 :])
+            elsewhere = (each.top_priority or Priority.BULK for _, each in order[index + 1 :])
             lowest = min(elsewhere, key=lambda each: each.rank, default=Priority.BULK)
             if claims := await self._claim_from(store, models, capacity, lowest):
-                return Claimed(claims, 0)
+                return ClaimResult(claims, may_have_more=True)
         now = time.monotonic()
-        due = (max(each.ask_at, each.down_until) - now for each in self._queues.values())
-        return Claimed([], min((each for each in due if each > 0), default=None))
+        due = (max(each.stale_at, each.down_until) - now for each in self._states.values())
+        return ClaimResult([], retry_after=min((each for each in due if each > 0), default=None))
 
-    def _in_order(self, now: float) -> list[tuple[Store, _Queue]]:
+    def _in_order(self, now: float) -> list[tuple[Store, _PartitionState]]:
         """The partitions that have jobs or may have, in the order in which to try them."""
 
-        def rank(queue: _Queue) -> int:
-            return -1 if queue.ask_at <= now else (queue.waiting or Priority.BULK).rank
+        def rank(state: _PartitionState) -> int:
+            return -1 if state.stale_at <= now else (state.top_priority or Priority.BULK).rank
 
-        queues = [
-            (each, self._queues.setdefault(each, _Queue())) for each in self._partitions.available
-        ]
+        states = ((each, self._states[each]) for each in self._partitions.available)
         worth_asking = (
-            (store, queue)
-            for store, queue in queues
-            if queue.down_until <= now and (queue.waiting or queue.ask_at <= now)
+            (store, state)
+            for store, state in states
+            if state.down_until <= now and (state.top_priority or state.stale_at <= now)
         )
-        return sorted(worth_asking, key=lambda each: (rank(each[1]), each[1].weighted_tokens))
+        return sorted(worth_asking, key=lambda each: (rank(each[1]), each[1].top_service))
 
-    async def _claim_for_lowest(
-        self, order: Sequence[tuple[Store, _Queue]], models: Sequence[str], capacity: Capacity
+    async def _claim_lower_priority(
+        self,
+        order: Sequence[tuple[Store, _PartitionState]],
+        models: Sequence[str],
+        capacity: Capacity,
     ) -> list[Claim]:
-        """Now and then, claim one job from a partition whose jobs are all outranked."""
-        ranks = {store: queue.waiting.rank for store, queue in order if queue.waiting}
-        if self._claims_since_lowest < LOWEST_FIRST_EVERY or len(set(ranks.values())) < 2:
+        """Every LOWER_PRIORITY_EVERY jobs, claim one from a partition with only lower priorities.
+
+        claim.lua has the same rule, but sees only the priorities of one partition.
+        """
+        waiting = {state.top_priority for _, state in order if state.top_priority}
+        if self._jobs_since_lower < LOWER_PRIORITY_EVERY or len(waiting) < 2:
             return []
-        self._claims_since_lowest = 0
+        highest, *lower = sorted(waiting, key=lambda each: each.rank)
+        if highest is Priority.INTERACTIVE:  # Its backlog leaves no capacity for background jobs.
+            capacity = replace(
+                capacity, background_sequences=1, background_prompt_tokens=UNLIMITED_TOKENS
+            )
+        if not capacity.has_room_for_background:
+            return []
+        self._jobs_since_lower, self._lower_turns = 0, self._lower_turns + 1
+        priority = lower[self._lower_turns % len(lower)]
+        store = next(store for store, state in order if state.top_priority is priority)
         one_job = replace(
-            capacity,
-            sequences=min(1, capacity.sequences),
-            extra_newcomer_sequences=0,
-            background_sequences=1,
-            background_prompt_tokens=UNLIMITED_TOKENS,
+            capacity, sequences=min(1, capacity.sequences), extra_newcomer_sequences=0
         )
-        outranked = (each for each in ranks if ranks[each] > min(ranks.values()))
-        store = min(outranked, key=lambda each: self._queues[each].weighted_tokens)
         return await self._claim_from(store, models, one_job, Priority.BULK)
 
     async def _claim_from(
         self, store: Store, models: Sequence[str], capacity: Capacity, lowest: Priority
     ) -> list[Claim]:
-        queue = self._queues[store]
-        queue.ask_at = time.monotonic() + POLL_SECONDS  # A notification meanwhile resets this.
+        state = self._states[store]
+        state.stale_at = time.monotonic() + POLL_SECONDS  # A notification meanwhile resets this.
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 reply = await store.claims.claim(
-                    self._worker_id, models, capacity, self._claim_count, lowest
+                    self._worker_id, models, capacity, self._jobs_claimed, lowest
                 )
         except (UnavailableError, TimeoutError):  # The heartbeat logs the outage.
-            queue.down_until = time.monotonic() + SKIP_SECONDS
+            state.down_until = time.monotonic() + SKIP_SECONDS
             return []
         except StoreError:
-            queue.down_until = time.monotonic() + SKIP_SECONDS
+            state.down_until = time.monotonic() + SKIP_SECONDS
             raise
-        self._note_reply(queue, reply)
+        self._jobs_claimed += len(reply.claims)
+        self._jobs_since_lower += len(reply.claims)
+        if reply.retry_after:
+            state.stale_at = min(state.stale_at, time.monotonic() + reply.retry_after)
+        self._add_service(state, reply)
         return reply.claims
 
-    def _note_reply(self, queue: _Queue, reply: ClaimReply) -> None:
-        self._claim_count += len(reply.claims)
-        self._claims_since_lowest += len(reply.claims)
-        if not queue.waiting:  # A partition that was idle starts level with the others.
-            busy = (each.weighted_tokens for each in self._queues.values() if each.waiting)
-            queue.weighted_tokens = max(queue.weighted_tokens, min(busy, default=0))
-        queue.waiting, queue.weight = reply.waiting, reply.weight if reply.waiting else queue.weight
-        queue.weighted_tokens += reply.charged / queue.weight
-        if reply.retry_after:
-            queue.ask_at = min(queue.ask_at, time.monotonic() + reply.retry_after)
+    def _add_service(self, state: _PartitionState, reply: ClaimReply) -> None:
+        priority = reply.top_priority
+        if priority and priority is not state.top_priority:
+            state.service[priority] = max(state.service[priority], self._starting_service[priority])
+        state.top_priority, state.weight = priority, reply.weight if priority else state.weight
+        for claim in reply.claims:  # The reply has only the sum of the charges.
+            state.service[claim.priority] += reply.charged / len(reply.claims) / state.weight
+        if priority:
+            rivals = (each for each in self._states.values() if each.top_priority is priority)
+            self._starting_service[priority] = min(each.top_service for each in rivals)

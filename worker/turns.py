@@ -13,7 +13,7 @@ from stoker.wire.job import Priority
 # A background turn lasts this many times as long as the swap that ends it, so swaps take about 6%
 # of the time.
 TURN_TO_SWAP_RATIO = 16
-# Bounds on the part of a turn that makes up for waiting until the running jobs have ended.
+# Bounds on TURN_TO_SWAP_RATIO times `job_seconds`, which is one term of `long_turn`.
 MIN_TURN_SECONDS = 5.0
 MAX_TURN_SECONDS = 300.0
 # A loaded model that runs no job for this long is idle.
@@ -118,7 +118,10 @@ class Turns:
             self._waiting_since[loaded] = turn.waited_since
 
     def back_off(self, model: str, lost_seconds: float) -> None:
-        """Double the pause in interactive jobs that the model needs, since one cut it short."""
+        """Require twice as long without interactive jobs before the model's next turn.
+
+        Call this when an interactive job has cut the model's turn short.
+        """
         longest = max(self._backoff.get(model, 0), self._cost.round_trip, lost_seconds)
         self._backoff[model] = min(2 * longest, MAX_LINGER_SECONDS)
 
@@ -142,12 +145,17 @@ class Turns:
         return self._rank(waiting) > _INTERACTIVE and activity.seconds_since_interactive < linger
 
     def is_turn_over(self, loaded: str, activity: Activity, waiting: str) -> bool:
+        """Whether `loaded` gives way to `waiting`.
+
+        In order: a turn after starvation is protected; an interactive job overtakes background
+        jobs; a model lingers after an interactive job; an idle model gives way; and otherwise the
+        priorities and the turn's length decide.
+        """
         cost, turn_seconds = self._cost, self.turn_seconds(loaded)
         own_priorities = (*activity.running, self._queues.get(loaded, Priority.BULK))
         rank, waiting_rank = min(each.rank for each in own_priorities), self._rank(waiting)
         is_urgent = waiting_rank <= _INTERACTIVE
 
-        # An interactive job overtakes background work at once, except in a turn after starvation.
         is_protected = self.was_starved(loaded) and turn_seconds <= cost.round_trip
         has_work = activity.running or loaded in self._queues
         if has_work and is_protected:

@@ -1,4 +1,4 @@
-"""A batch, in the shape of OpenAI's Batch API: the request that creates it, and its status."""
+"""The requests that create and change a batch, in the shape of OpenAI's Batch API."""
 
 from typing import Annotated
 

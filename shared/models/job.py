@@ -1,4 +1,4 @@
-"""A job: the submission, the request for the engine, and the status that clients see."""
+"""A job: the submission, the request for the engine, and its size."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -102,14 +102,16 @@ class Capacity:
     # running. It may use the headroom, and more than `sequences` if other jobs can be preempted.
     sequences_below_headroom: int = UNLIMITED_TOKENS
     extra_newcomer_sequences: int = 0
+    allows_background: bool = True  # If False, no such job starts, even on its turn.
 
     @property
-    def newcomer_sequences(self) -> int:
+    def sequences_with_preemption(self) -> int:
         return self.sequences + self.extra_newcomer_sequences
 
     @property
     def has_room_for_background(self) -> bool:
-        return self.background_sequences > 0 and self.background_prompt_tokens > 0
+        has_room = self.background_sequences > 0 and self.background_prompt_tokens > 0
+        return has_room and self.allows_background
 
 
 class DeletedJob(BaseModel):

@@ -1,4 +1,4 @@
-"""A webhook's URL, and the status of its delivery."""
+"""A webhook's URL, and the receiver that it names."""
 
 import re
 from typing import Annotated

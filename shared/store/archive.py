@@ -73,7 +73,7 @@ class Archive:
 
     async def find_record(self, job_id: str) -> records.Record:
         """The job's record, from Redis or else from storage. Empty if there is no such job."""
-        record: records.Record = await self._connection.read("HGETALL", keys.JOB(job_id))
+        record: records.Record = await self._connection.run("HGETALL", keys.JOB(job_id))
         archived = None if record else await self.find(job_id, Extent.RECORD)
         return archived.record if archived else record
 

@@ -30,7 +30,7 @@ class ArchiveWriter:
         self._archive = archive
 
     async def migrate(self) -> bool:
-        """Schedule some of the ended jobs that format 1 left in Redis for archiving."""
+        """Take one step of the migration from an older format. True if there are more steps."""
         return bool(await self._scripts.migrate())
 
     async def write_segment(self) -> bool:

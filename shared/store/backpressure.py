@@ -25,14 +25,14 @@ async def retry_while_archiving(
     `owner` is given for work that counts towards its owner's share of Redis.
     """
     deadline = time.monotonic() + MAX_WAIT_SECONDS
-    has_capacity, pause = True, MIN_PAUSE_SECONDS / 2
+    has_memory, pause = True, MIN_PAUSE_SECONDS / 2
     while time.monotonic() < deadline:
-        # Each try sends the whole request again, so Redis is asked first whether it has capacity.
-        if has_capacity:
+        # Each try sends the whole request again, so Redis is asked first whether it has memory.
+        if has_memory:
             with suppress(OutOfMemoryError, MemoryShareError):  # The last try raises these.
                 return await add()
             pause = min(2 * pause, MAX_PAUSE_SECONDS)
-        has_capacity, is_archiving = await connection.scripts.check_capacity(owner=owner)
+        has_memory, is_archiving = await connection.scripts.check_memory(owner=owner)
         if not is_archiving:
             break
         await asyncio.sleep(pause)

@@ -104,7 +104,7 @@ class BatchWindow(Repository):
         if not rows:
             return []
         ids = [line_job_id(batch_id, row["line"]) for row in rows]
-        outputs = await self._connection.read("MGET", *map(keys.OUTPUT, ids))
+        outputs = await self._connection.run("MGET", *map(keys.OUTPUT, ids))
         results = [
             LineResult(seq, row["line"], row["custom_id"], id, row["ran"], output, row["error"])
             for seq, (row, id, output) in enumerate(zip(rows, ids, outputs, strict=True), after + 1)

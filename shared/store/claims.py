@@ -63,7 +63,7 @@ class ClaimReply:
     # On a Cluster only: the tokens charged for these claims, the highest priority that still has
     # jobs for this worker, and the total weight of their owners.
     charged: float = 0
-    waiting: Priority | None = None
+    top_priority: Priority | None = None
     weight: float = 1
 
 
@@ -96,12 +96,13 @@ class Claims(Repository):
         worker: str,
         models: Sequence[str],
         capacity: Capacity,
-        earlier_claims: int,
+        jobs_claimed: int,
         lowest_priority: Priority | None = None,
     ) -> ClaimReply:
-        """Claim as many jobs as fit. `earlier_claims` counts the jobs that the worker has had.
+        """Claim as many jobs as fit. `jobs_claimed` counts the jobs that the worker has had.
 
-        On a Cluster, `lowest_priority` keeps the capacity for the jobs of another partition.
+        On a Cluster, no job below `lowest_priority` is claimed, since another partition has jobs
+        of that priority. Only then does the reply have `charged`, `top_priority` and `weight`.
         """
         token = secrets.token_hex(8)
         rows, retry_after, *of_partition = await self._scripts.claim(
@@ -109,10 +110,10 @@ class Claims(Repository):
             token=token,
             lease=microseconds(LEASE),
             models=list(models),
-            earlier_claims=earlier_claims,
+            jobs_claimed=jobs_claimed,
             max_jobs=MAX_CLAIM,
             sequences=capacity.sequences,
-            newcomer_sequences=capacity.newcomer_sequences,
+            sequences_with_preemption=capacity.sequences_with_preemption,
             sequences_below_headroom=capacity.sequences_below_headroom,
             background_sequences=capacity.background_sequences,
             background_prompt_tokens=capacity.background_prompt_tokens,
@@ -120,6 +121,7 @@ class Claims(Repository):
             prompt_cost_cap=capacity.prompt_cost_cap,
             poison_candidates=capacity.poison_candidates,
             context_length=capacity.context_length,
+            allows_background=capacity.allows_background,
             lowest_priority=lowest_priority,
         )
         claims = [_as_claim(row, token, worker) for row in rows]
@@ -129,7 +131,9 @@ class Claims(Repository):
                 return ClaimReply(
                     claims, seconds, charged, Priority(priority.decode()), float(weight)
                 )
-        return ClaimReply(claims, seconds, *of_partition)
+            case [charged]:  # No job is left for this worker.
+                return ClaimReply(claims, seconds, charged)
+        return ClaimReply(claims, seconds)
 
     async def waiting(self, models: Sequence[str]) -> dict[str, Priority]:
         """The highest priority among each model's jobs, for the models that have jobs to claim."""
@@ -173,7 +177,7 @@ class Claims(Repository):
 
     async def request(self, claim: Claim) -> bytes | None:
         """arq's record of the job, which has its request."""
-        return claim.request or await self._connection.read("GET", keys.REQUEST(claim.job_id))
+        return claim.request or await self._connection.run("GET", keys.REQUEST(claim.job_id))
 
 
 def _as_claim(row: list[Any], token: str, worker: str) -> Claim:

@@ -62,7 +62,7 @@ class Connection:
         """The name of a key or channel in this partition."""
         return keys.in_partition(name, self.partition) if self.topology.is_cluster else name
 
-    async def read(self, *command: Argument) -> Any:
+    async def run(self, *command: Argument) -> Any:
         """Run one plain command, and return its reply."""
         return (await self.run_all([command]))[0]
 
@@ -96,7 +96,7 @@ class Connection:
             raise translated(error, self.address) from error
 
     async def ping(self) -> None:
-        await self.read("PING")
+        await self.run("PING")
 
     async def require_writable(self) -> None:
         """Raise `UnavailableError` if Redis is down or refuses all writes. A full Redis passes."""
@@ -104,7 +104,7 @@ class Connection:
 
     async def now(self) -> float:
         """The time on Redis's clock, by which all of a job's times are set."""
-        seconds, microseconds = await self.read("TIME")
+        seconds, microseconds = await self.run("TIME")
         return int(seconds) + int(microseconds) / 1e6
 
     async def read_state(self) -> ServerState:

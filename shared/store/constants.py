@@ -13,8 +13,8 @@ SWEEP_SIZE = 200
 # Above this fraction of `maxmemory`, all new work is refused. The rest is kept for the outputs of
 # accepted jobs.
 NEW_WORK_THRESHOLD = 0.8
-# One claim in this many prefers the lowest priority, so that no priority starves.
-LOWEST_FIRST_EVERY = 20
+# One job in this many goes to a lower priority, so that no priority starves.
+LOWER_PRIORITY_EVERY = 20
 # Archived jobs whose ids share this many characters share a hash of locations.
 ID_PREFIX_LENGTH = 12
 # The crash counts from which a job is quarantined. worker/quarantine.py explains the levels.

@@ -100,7 +100,7 @@ class EventLog(Repository):
 
     async def token_ids(self, job_id: str) -> str:
         """The `token_ids` of all entries since the last `reset`, joined."""
-        return (await self._connection.read("GET", keys.TOKEN_IDS(job_id)) or b"").decode()
+        return (await self._connection.run("GET", keys.TOKEN_IDS(job_id)) or b"").decode()
 
     async def read(self, job_id: str, after: int) -> LogSlice:
         """Some of the events that follow number `after`. The slice ends at a large event."""
@@ -121,7 +121,7 @@ class EventLog(Repository):
                 events.append(EncodedEvent(seq, entry))
                 continue
             # A large event is missing only if the whole log has just expired.
-            if large := await self._connection.read("HGET", keys.LARGE_EVENTS(job_id), entry):
+            if large := await self._connection.run("HGET", keys.LARGE_EVENTS(job_id), entry):
                 events.append(EncodedEvent(seq, large))
             break
         done_seq = int(done_seq) if done_seq else None

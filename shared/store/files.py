@@ -53,7 +53,7 @@ class Files(Repository):
     async def part_after(self, file_id: str, position: int) -> Part | None:
         """The first part that ends after `position`: a line number, or a result's `seq`."""
         beyond = ("ZRANGEBYSCORE", keys.PARTS(file_id), f"({position}", "+inf")
-        found = await self._connection.read(*beyond, "WITHSCORES", "LIMIT", 0, 1)
+        found = await self._connection.run(*beyond, "WITHSCORES", "LIMIT", 0, 1)
         return Part(found[0].decode(), int(found[1])) if found else None
 
     async def delete(self, file_id: str, *, unless_in_use: bool = False) -> None:

@@ -72,11 +72,11 @@ class Fleet(Repository):
         return (await self._connection.read_state()).memory_in_use
 
     async def note_health(self, host: str) -> None:
-        await self._connection.read("SET", keys.HEALTH(host), 1, "EX", HEALTH_SECONDS)
+        await self._connection.run("SET", keys.HEALTH(host), 1, "EX", HEALTH_SECONDS)
 
     async def is_healthy(self, host: str) -> bool:
         """Whether a worker on `host` has been through its loop in the last few seconds."""
-        return bool(await self._connection.read("EXISTS", keys.HEALTH(host)))
+        return bool(await self._connection.run("EXISTS", keys.HEALTH(host)))
 
 
 def _as_sizes(running: int, hit_tokens: int, miss_tokens: int, *queues: Any) -> QueueSizes:

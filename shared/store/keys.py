@@ -54,7 +54,7 @@ IDEMPOTENCY = Key("stoker:idempotency:%s:%s")  # by owner and hashed idempotency
 STAGED_OUTPUT = Key("stoker:offered-output:%s:%s")
 
 # One queue, by priority and model. The model comes last, since its name may hold any character. In
-# the next four, a subqueue's name may follow the priority; see lua/lib/queue.lua.
+# OWNERS, LANES, SERVICE and LANE, a subqueue's name may follow the priority; see lua/lib/queue.lua.
 QUEUED = Key("stoker:queued:%s:%s")  # sorted set: every queued job, by creation time
 OWNERS = Key("stoker:owner-turns:%s:%s")  # sorted set: the owners that have jobs, by their turn
 LANES = Key("stoker:lane-turns:%s:%s:%s")  # sorted set, also by owner: its lanes, in the same way

@@ -16,12 +16,12 @@ Spending = Mapping[str, str]
 class Owners(Repository):
     async def api_keys(self) -> dict[str, ApiKey]:
         """All API keys by name, including revoked keys."""
-        found = await self._connection.read("HGETALL", keys.API_KEYS())
+        found = await self._connection.run("HGETALL", keys.API_KEYS())
         return {name.decode(): ApiKey.model_validate_json(key) for name, key in found.items()}
 
     async def add(self, key: ApiKey) -> bool:
         """Add an API key. False if its name belongs to a key that is not revoked."""
-        current = await self._connection.read("HGET", keys.API_KEYS(), key.name)
+        current = await self._connection.run("HGET", keys.API_KEYS(), key.name)
         if current and ApiKey.model_validate_json(current).digest:
             return False
         return await self._replace(current, key)
@@ -44,7 +44,7 @@ class Owners(Repository):
 
     async def copy_from(self, originals: Mapping[str, ApiKey]) -> None:
         """Make this partition's keys equal to those of partition 0."""
-        copies = await self._connection.read("HGETALL", keys.API_KEYS())
+        copies = await self._connection.run("HGETALL", keys.API_KEYS())
         for name, key in originals.items():
             if (copy := copies.get(name.encode())) != key.model_dump_json().encode():
                 await self._replace(copy, key)
@@ -78,7 +78,7 @@ class Owners(Repository):
         return bool(is_replaced)
 
     async def _change(self, name: str, change: Callable[[ApiKey], ApiKey]) -> ApiKey | None:
-        while current := await self._connection.read("HGET", keys.API_KEYS(), name):
+        while current := await self._connection.run("HGET", keys.API_KEYS(), name):
             if await self._replace(current, changed := change(ApiKey.model_validate_json(current))):
                 return changed
         return None

@@ -58,7 +58,7 @@ class TokenizerCalls(Repository):
 
     async def reply(self, call_id: str) -> bytes | JobError | None:
         """vLLM's response or error, or None if there is no reply yet."""
-        if not (packed := await self._connection.read("GET", keys.TOKENIZER_REPLY(call_id))):
+        if not (packed := await self._connection.run("GET", keys.TOKENIZER_REPLY(call_id))):
             return None
         kind, _, body = packed.partition(b"\n")
         return bytes(body) if kind == _OUTPUT else JobError.model_validate_json(body)
@@ -75,7 +75,7 @@ class TokenizerCalls(Repository):
 
     async def request(self, call_id: str) -> tuple[Request, dict[str, str]] | None:
         """The request and its headers, or None if the request is answered or withdrawn."""
-        if not (packed := await self._connection.read("GET", keys.TOKENIZER_REQUEST(call_id))):
+        if not (packed := await self._connection.run("GET", keys.TOKENIZER_REQUEST(call_id))):
             return None
         head, _, body = packed.partition(b"\n")
         endpoint, headers = orjson.loads(head)

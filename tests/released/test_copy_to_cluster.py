@@ -60,7 +60,7 @@ async def test_an_interrupted_copy_keeps_stoker_from_starting_and_can_be_run_aga
         refused = await stoker("keys", "list", f"--redis={stack.redis_url}")
         assert (refused.status, "unfinished copy" in refused.err) == (1, True), refused.err
         assert (await copy()).status == 0
-        assert not await target.connection.read("EXISTS", keys.JOB("a"))
+        assert not await target.connection.run("EXISTS", keys.JOB("a"))
     await assert_ended_jobs_read_back(await loaded.start_api())
 
 

@@ -26,7 +26,7 @@ class LoraTurns:
         self,
         waiting: Mapping[str, Priority],
         running: Collection[tuple[str, Priority]],
-        places: int,
+        max_loras: int,
         job_seconds: float,
         now: float,
     ) -> set[str]:
@@ -42,7 +42,7 @@ class LoraTurns:
 
         draining = resident - set(turns.loaded)
         for candidate in turns.waiting:
-            if candidate in draining or len(turns.loaded) + len(draining) < places:
+            if candidate in draining or len(turns.loaded) + len(draining) < max_loras:
                 draining.discard(candidate)
                 turns.begin(candidate, now)
                 continue

@@ -104,7 +104,7 @@ class Planner:
 
     def _activity(self) -> Activity:
         now, worker = time.monotonic(), self._worker
-        running = {claim.priority for claim in worker.held}
+        running = {claim.priority for claim in worker.claims}
         interactive_at = (
             now if Priority.INTERACTIVE in running else worker.last_interactive_ended_at
         )

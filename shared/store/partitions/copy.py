@@ -24,7 +24,7 @@ async def copy_to_cluster(source: Store, target: Store) -> int:
     reader = Connection(source.connection.topology, timeout=TIMEOUT_SECONDS)
     writer = Connection(target.connection.topology, timeout=TIMEOUT_SECONDS)
     try:
-        await writer.read("SET", keys.COPYING(), 1)
+        await writer.run("SET", keys.COPYING(), 1)
         await _delete_earlier_copy(writer)
         copied = 0
         for pattern in keys.PATTERNS:
@@ -32,7 +32,7 @@ async def copy_to_cluster(source: Store, target: Store) -> int:
                 copied += await _copy(reader, writer, names)
         await write_directory(writer, Layout({0: COPIED}))
         await _require_stopped(source)
-        await writer.read("DEL", keys.COPYING())
+        await writer.run("DEL", keys.COPYING())
     finally:
         await reader.close()
         await writer.close()
@@ -41,15 +41,15 @@ async def copy_to_cluster(source: Store, target: Store) -> int:
 
 async def _check(source: Store, target: Store) -> None:
     await preflight.require(source.connection)
-    is_repeat = await target.connection.read("EXISTS", keys.COPYING())
+    is_repeat = await target.connection.run("EXISTS", keys.COPYING())
     if source.connection.topology.is_cluster or not target.connection.topology.is_cluster:
         raise FatalError(
             "--redis must be a single Redis or a Sentinel service, and --to a Cluster."
         )
-    if not await source.connection.read("EXISTS", keys.FORMAT()):
+    if not await source.connection.run("EXISTS", keys.FORMAT()):
         raise FatalError(f"--redis: {source.connection.address} has no data of Stoker's.")
     await _require_stopped(source)
-    if not is_repeat and await target.connection.read("EXISTS", keys.FORMAT(), keys.PARTITIONS()):
+    if not is_repeat and await target.connection.run("EXISTS", keys.FORMAT(), keys.PARTITIONS()):
         raise FatalError(
             f"--to: Stoker has already used {target.connection.address}. Name an empty Cluster."
         )
@@ -57,7 +57,7 @@ async def _check(source: Store, target: Store) -> None:
 
 async def _require_stopped(source: Store) -> None:
     """Every API and worker writes this key several times a second, and it expires soon after."""
-    if await source.connection.read("EXISTS", keys.REAPER()):
+    if await source.connection.run("EXISTS", keys.REAPER()):
         raise FatalError("Stop every API and worker of --redis, wait three seconds, and try again.")
 
 
@@ -71,7 +71,7 @@ async def _delete_earlier_copy(writer: Connection) -> None:
 async def _scan(connection: Connection, pattern: str) -> AsyncIterator[list[bytes]]:
     cursor = None
     while cursor != b"0":
-        cursor, names = await connection.read(
+        cursor, names = await connection.run(
             "SCAN", cursor or 0, "MATCH", pattern, "COUNT", KEYS_PER_CALL
         )
         if names:

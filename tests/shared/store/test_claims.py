@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from itertools import product
 
 import pytest
 
@@ -168,6 +169,30 @@ async def test_background_jobs_use_interactive_capacity_only_behind_an_interacti
     for _ in range(2):
         await submit(store, priority=Priority.INTERACTIVE)
     assert await priority_of_the_twentieth() is Priority.BULK
+
+
+async def test_a_worker_that_allows_no_background_job_gets_none_on_their_turn(store):
+    for priority in (Priority.BULK, *[Priority.INTERACTIVE] * 3):
+        await submit(store, priority=priority)
+    (held,) = await claim(store, Capacity(1, 1, 100, allows_background=False), turn=19)
+    assert held.priority is Priority.INTERACTIVE
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"interactive": 76, "normal": 2, "bulk": 2},
+        {"interactive": 76, "normal": 4},
+        {"normal": 76, "bulk": 4},
+    ],
+)
+async def test_no_priority_and_no_model_starves(store, expected):
+    for priority, model in product(expected, "mn"):
+        for _ in range(45):
+            await submit(store, priority=Priority(priority), model=model)
+    claims = await claim(store, 80, models="mn")
+    assert Counter(each.priority for each in claims) == expected
+    assert {(each.priority, each.model) for each in claims} == set(product(expected, "mn"))
 
 
 @pytest.mark.parametrize("size", [10, 100_000])

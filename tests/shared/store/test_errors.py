@@ -38,7 +38,7 @@ async def test_each_code_becomes_its_own_type_of_error(store):
         await store.jobs.cancel("job_0")
     await redis.config_set("maxmemory", 1)
     with pytest.raises(OutOfMemoryError):
-        await store.connection.read("EVAL", "redis.call('SET', 'a', 1)", 0)
+        await store.connection.run("EVAL", "redis.call('SET', 'a', 1)", 0)
     await redis.config_set("maxmemory", 0)
     await redis.set(keys.FORMAT(), keys.FORMAT_VERSION + 1)
     with pytest.raises(NewerFormatError) as raised:

@@ -2,6 +2,6 @@
 --
 -- Reply: the record, which is empty if the job is not in Redis
 --
--- include: queue
+-- include: position
 
 return record_with_position(args.job_id)

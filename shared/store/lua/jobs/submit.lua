@@ -8,7 +8,7 @@
 --        {'must_wait', name, duration}  with `max_wait`: the budget is used, or the rate needs longer
 --        {'full'} or {'over_share'}; see lib/memory.lua
 --
--- include: accounts, archive, charges, format, info, lifecycle, memory, placement, queue, reservations, token_limits
+-- include: accounts, archive, charges, format, info, lifecycle, memory, placement, position, reservations, token_limits
 
 local id, fields = args.job_id, args.fields
 

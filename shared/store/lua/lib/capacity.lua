@@ -6,7 +6,8 @@
 -- With more idle lanes than this in its queue, an owner's end users are a flood and not newcomers.
 local MAX_NEWCOMERS = 4
 
--- A newcomer is an owner or an end user who has no interactive job running.
+-- A newcomer is a lane that runs no job from the main interactive queue. While owners compete, the lanes
+-- of a busy owner count only if at most MAX_NEWCOMERS of them are idle.
 local function is_newcomer(place, owner_score, lane_score)
   if place.queue ~= 'interactive' or not is_idle_score(lane_score) then return false end
   return is_idle_score(owner_score) or call('EXISTS', keys.CONTENDED('owners', place.model)) == 0
@@ -22,10 +23,6 @@ local function has_room_for_lane(free, place)
     or call('EXISTS', keys.CONTENDED('owners', place.model), keys.CONTENDED('lanes', place.model)) == 0
 end
 
-local function has_room_for_background(free)
-  return free.background_sequences > 0 and free.background_prompt_tokens > 0
-end
-
 -- Whether more interactive jobs are queued for these models than the worker can take.
 local function has_interactive_backlog(free, models)
   local queued = 0
@@ -33,6 +30,14 @@ local function has_interactive_backlog(free, models)
     if has_turns('interactive', model) then queued = queued + call('ZCARD', keys.QUEUED('interactive', model)) end
   end
   return queued > math.min(free.sequences, free.sequences_below_headroom)
+end
+
+-- An interactive backlog leaves no capacity for background jobs. So on a lower turn (see claim.lua), a
+-- background job may use the interactive capacity.
+local function has_room_for_background(free, is_lower_turn, models)
+  if not free.allows_background then return false end
+  return (free.background_sequences > 0 and free.background_prompt_tokens > 0)
+    or (is_lower_turn and has_interactive_backlog(free, models))
 end
 
 -- Whether the worker may take the kind of job that waits in this queue or subqueue.
@@ -49,7 +54,7 @@ end
 
 local function use_capacity(free, job, prompt_tokens)
   free.sequences = free.sequences - job.sequences
-  free.newcomer_sequences = free.newcomer_sequences - job.sequences
+  free.sequences_with_preemption = free.sequences_with_preemption - job.sequences
   free.sequences_below_headroom = free.sequences_below_headroom - job.sequences
   free.background_sequences = free.background_sequences - job.sequences
   free.background_prompt_tokens = free.background_prompt_tokens - prompt_tokens

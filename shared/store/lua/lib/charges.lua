@@ -4,7 +4,7 @@
 -- A charge belongs to the claim and not to the job, because only the worker knows what a cancelled
 -- job has used, and it reports that after the job has ended.
 --
--- include: accounts, shares, token_limits, usage
+-- include: accounts, records, shares, token_limits, usage
 
 -- An output token costs an engine about as much as this many uncached input tokens.
 local OUTPUT_WEIGHT = 2
@@ -14,10 +14,6 @@ local MAX_FIRST_ESTIMATE = 4096
 local DEFAULT_ESTIMATE = 256
 -- A running sequence is charged this many tokens more than it has had.
 local LOOK_AHEAD = 256
-
-local function claim_name(token, job_id)
-  return token .. ' ' .. job_id
-end
 
 local function load_charge(worker, name)
   local stored = call('HGET', keys.CHARGES(worker), name)
@@ -37,7 +33,8 @@ local function adjust_charge(charge, counts, jobs, answer_length)
   return account
 end
 
--- Call this before the job leaves its lane, since an empty lane's state is deleted. Returns the service charged.
+-- Call this before the job leaves its lane, since an empty lane's state is deleted. Returns the tokens
+-- charged, with the output weighted by OUTPUT_WEIGHT.
 local function open_charge(job, place, worker, token, uncached)
   local limit, sequences = tonumber(job.max_output), job.sequences + 0
   local expected = load_lane(place).mean_output or limit and MAX_FIRST_ESTIMATE or DEFAULT_ESTIMATE

@@ -135,7 +135,7 @@ end
 -- Ends a job that has not ended yet, and tells its worker to abort. `status` defaults to 'cancelled'.
 local function interrupt(job, status, error)
   if job.status == 'running' then
-    call(PUBLISH, keys.ABORT_CHANNEL(job.worker), job.claim .. ' ' .. job.id)
+    call(PUBLISH, keys.ABORT_CHANNEL(job.worker), claim_name(job.claim, job.id))
   end
   if not has_ended(job) then end_job(job, status or 'cancelled', error) end
 end

@@ -2,7 +2,7 @@
 -- first, except as in reservations.lua. Lanes and owners are listed only while they have jobs, so
 -- finding the next job takes a few look-ups, however long the queue.
 --
--- include: records, shares, token_limits
+-- include: records, shares
 
 -- A job that not every worker may claim waits in a subqueue of its priority, in the same order.
 local QUARANTINED = '+suspects' -- Poison-job candidates: each worker's quarantine runs only a few.
@@ -12,7 +12,7 @@ local THROTTLED = '+throttled' -- Long interactive prompts that would now slow a
 -- With more queued jobs than this, workers claim whenever they can, and need no notification.
 local MAX_NOTIFYING_QUEUE = 256
 -- For this long after several owners or lanes have had interactive jobs at once, slots are kept free
--- for a newcomer. See claim.lua.
+-- for a newcomer. See `has_room_for_lane` in capacity.lua.
 local CONTENTION_MEMORY_SECONDS = 600
 
 local function queues_of(priority)
@@ -20,7 +20,7 @@ local function queues_of(priority)
   return {priority, priority .. QUARANTINED, priority .. LONG_CONTEXT, throttled}
 end
 
--- Where a job waits.
+-- A *place* names the lane in which a job waits.
 local function place_of(job)
   return {queue = job.priority .. (job.subqueue or ''), owner = job.owner, lane = job.lane, model = job.model}
 end
@@ -67,6 +67,14 @@ local function unregister_lane(place)
   if call('EXISTS', keys.LANES(place.queue, place.owner, place.model)) == 0 then leave_turns(load_owner(place)) end
 end
 
+-- Takes away the turns of a lane, or of an owner, whose key Redis has evicted. Returns whether it did.
+local function unregister_if_evicted(place)
+  local key = place.lane and lane_key_of(place) or keys.LANES(place.queue, place.owner, place.model)
+  if call('EXISTS', key) == 1 then return false end
+  if place.lane then unregister_lane(place) else leave_turns(load_owner(place)) end
+  return true
+end
+
 -- A requeued job keeps its creation time, which puts it at the front of its lane.
 local function join_lane(job)
   local place = place_of(job)
@@ -87,26 +95,4 @@ end
 local function has_turns(queue, model)
   local score = call('ZRANGE', keys.OWNERS(queue, model), 0, 0, 'WITHSCORES')[2]
   return score ~= nil and not is_held_score(score)
-end
-
--- A job's record as field-value pairs. A queued job also gets `position`, which is the jobs ahead
--- of it, and may get `held_by`.
-local function record_with_position(id)
-  local record = call('HGETALL', keys.JOB(id))
-  local job = as_table(record)
-  if job.status ~= 'queued' then return record end
-  local ahead = call('ZRANK', keys.QUEUED(job.priority, job.model), id) or 0
-  local place = place_of(job)
-  local in_lane = call('ZRANK', lane_key_of(place), id)
-  if in_lane then -- The job's lane gets its turns however long the other lanes are.
-    local lanes = call('ZCARD', keys.LANES(place.queue, job.owner, job.model))
-    ahead = math.min(ahead, math.max(0, (in_lane + 1) * lanes * call('ZCARD', keys.OWNERS(place.queue, job.model)) - 1))
-  end
-  for _, priority in ipairs(constants.PRIORITIES) do
-    if priority == job.priority then break end
-    ahead = ahead + call('ZCARD', keys.QUEUED(priority, job.model))
-  end
-  record[#record + 1] = 'position'
-  record[#record + 1] = ahead
-  return with_held_by(record, job.owner)
 end

@@ -41,6 +41,11 @@ local function update_job(job, changes)
   update_record(keys.JOB(job.id), job, changes)
 end
 
+-- As `Claim.name` in shared/store/claims.py.
+local function claim_name(token, job_id)
+  return token .. ' ' .. job_id
+end
+
 -- Changes one model's entry in a hash of counts, and removes the entry at zero.
 local function add_to_count(key, model, change)
   if call('HINCRBY', key, model, change) <= 0 then call('HDEL', key, model) end

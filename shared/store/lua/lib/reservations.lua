@@ -1,7 +1,7 @@
 -- Reserves queued jobs for the worker whose engine has their prefix cached, or soon will.
 --
--- A reserved job stays in its lane, and only its place there changes. So a reservation never moves a
--- job past another owner's or lane's turn, and no job depends on one worker. There are two kinds:
+-- A reserved job stays in its lane, and only its place there changes. So a reservation gives a lane
+-- no extra turn, and no job depends on one worker. There are two kinds:
 --
 -- * A *placed* job is a single job. Other workers see it as if it had arrived a little later.
 -- * A *run* is a series of jobs with a common prefix, from a batch or a long list. The worker that

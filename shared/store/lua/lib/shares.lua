@@ -9,8 +9,10 @@
 -- for each party with queued or running jobs, and a *clock* for each set, which is virtual time: the
 -- service at which the next party joins. A lane's field is 'OWNER LANE', and a clock's ends in a space.
 
--- Added to a party's service to give its score.
+-- A party's score is its service. IDLE is added for a party with nothing running, so that it sorts first.
+-- HELD is the score of an owner at a limit, so that it sorts last.
 local IDLE, HELD = -2 ^ 50, 2 ^ 51
+local MAX_UNHELD_SCORE = HELD / 4
 -- Each new party starts with this much more service than the last, so they go in order of arrival.
 local JOIN_STEP = 0.25
 
@@ -44,7 +46,7 @@ local function is_idle_score(score)
 end
 
 local function is_held_score(score)
-  return tonumber(score) > HELD / 4
+  return tonumber(score) > MAX_UNHELD_SCORE
 end
 
 local function clock_of(party)
@@ -74,7 +76,7 @@ end
 -- the first that has nothing running, and the first that has. Nil if there is neither.
 local function least_settled_service(party)
   local least
-  for _, range in ipairs({{'-inf', IDLE / 2}, {IDLE / 2, HELD / 4}}) do
+  for _, range in ipairs({{'-inf', IDLE / 2}, {IDLE / 2, MAX_UNHELD_SCORE}}) do
     local member = call('ZRANGEBYSCORE', party.turns, range[1], range[2], 'LIMIT', 0, 1)[1]
     local other = member and load_party(party.hash, party.turns, member, party.field:sub(1, -#party.member - 1) .. member)
     if other then least = math.min(least or math.huge, other.service - other.pending) end

@@ -4,36 +4,38 @@
 --   4. `next_queue`      the highest priority that has work, and the models in rotation
 --   5. `next_lane`       the owner and the lane that have the turn (lib/shares.lua, lib/token_limits.lua)
 --   6. `choose_in_lane`  the lane's oldest job, or one whose prefix the worker has (lib/reservations.lua)
---   7. `try_claim`       starts the job, unless it must leave its lane
+--   7. `try_claim`       starts the job, unless it has expired, its batch has changed, or its prompt must wait
 --
+-- If a step finds no job, the claim tries the next lane, owner or priority.
 -- If the reply is lost, the worker's heartbeat shows that it is not running these jobs, and they are requeued.
 --
 -- Reply:  {jobs, the time until a job that is reserved or held may be taken, or 0; and if
---         `lowest_priority` is given, the service charged, and `still_waiting`}
+--         `lowest_priority` is given, the tokens charged, and `still_waiting`}
 --         Each job has the fields of `_as_claim` in shared/store/claims.py.
 -- Events: `started`; `done` for a job that turns out to have expired
 --
 -- include: batch_controls, capacity, charges, events, info, lifecycle, memory, prefix_cache, queue, records
 -- include: repair, reservations, retries, shares, token_limits, totals
 
-local LOWEST_FIRST_EVERY = constants.LOWEST_FIRST_EVERY
-local LOWEST_FIRST = {'bulk', 'normal', 'interactive'}
 -- A claim passes over at most this many lanes of one owner, so that it still reaches other owners.
 local MAX_LANES_PASSED = 32
+local MAX_OWNERS_WEIGHED = 16
 -- The worker fetches a larger request itself.
 local MAX_INLINE_REQUEST_BYTES = 16 * 1024
 
 local free = {
-  sequences = args.sequences, newcomer_sequences = args.newcomer_sequences,
+  sequences = args.sequences, sequences_with_preemption = args.sequences_with_preemption,
   sequences_below_headroom = args.sequences_below_headroom, background_sequences = args.background_sequences,
   background_prompt_tokens = args.background_prompt_tokens, interactive_prompt_tokens = args.interactive_prompt_tokens,
   prompt_cost_cap = args.prompt_cost_cap, poison_candidates = args.poison_candidates, context_length = args.context_length,
+  allows_background = args.allows_background,
 }
 -- The parts of the reply.
 local claims, charged, retry_after = {}, 0, nil
--- For each sorted set of owners or lanes: how many of its first members this claim has passed over,
--- and whether that is all owners.
-local passed_over, is_queue_blocked = {}, {}
+-- For each sorted set of owners or lanes: how many of its first members this claim has passed over.
+local passed_over = {}
+-- The queues in which every owner has been passed over, or is held.
+local is_queue_blocked = {}
 -- The queues that this claim has found empty. It is cleared when a job moves to another queue.
 local is_queue_empty = {}
 
@@ -65,20 +67,23 @@ local function queues_with_work(priority)
   return found
 end
 
+-- Rotates through the queues of the highest priority that has work. Every LOWER_PRIORITY_EVERY jobs there
+-- is a *lower turn*, which has a rotation of its own, through the queues of all lower priorities.
 local function next_queue()
-  local job_number = args.earlier_claims + #claims
-  local lowest_first = job_number % LOWEST_FIRST_EVERY == LOWEST_FIRST_EVERY - 1
-  -- A backlog of interactive jobs leaves no capacity for background jobs. So when the lowest priority
-  -- goes first, background jobs may use the interactive capacity.
-  local background_fits = has_room_for_background(free) or (lowest_first and has_interactive_backlog(free, args.models))
-  for _, priority in ipairs(lowest_first and LOWEST_FIRST or constants.PRIORITIES) do
-    local queues = (priority == 'interactive' or background_fits) and queues_with_work(priority) or {}
-    if #queues > 0 then
-      local round = lowest_first and math.floor(job_number / LOWEST_FIRST_EVERY) or job_number + 1
-      return queues[round % #queues + 1]
+  local job_number = args.jobs_claimed + #claims + 1
+  local is_lower_turn = job_number % constants.LOWER_PRIORITY_EVERY == 0
+  local background_fits = has_room_for_background(free, is_lower_turn, args.models)
+  local highest, lower = {}, {}
+  for _, priority in ipairs(constants.PRIORITIES) do
+    local into = #highest == 0 and highest or lower
+    if priority == 'interactive' or background_fits then
+      for _, queue in ipairs(queues_with_work(priority)) do into[#into + 1] = queue end
     end
-    if priority == args.lowest_priority and not lowest_first then return end
+    if not is_lower_turn and (#highest > 0 or priority == args.lowest_priority) then break end
   end
+  local queues = #lower > 0 and lower or highest
+  local rotation = is_lower_turn and job_number / constants.LOWER_PRIORITY_EVERY or job_number
+  return #queues > 0 and queues[rotation % #queues + 1]
 end
 
 -- Step 5: the owner and the lane.
@@ -96,17 +101,12 @@ local function next_lane(queue, model)
   is_queue_blocked[owners] = not owner or is_held_score(owner_score)
   if is_queue_blocked[owners] then return end
 
-  local lanes = keys.LANES(queue, owner, model)
-  local lane, lane_score = next_in_turn(lanes)
+  local lane, lane_score = next_in_turn(keys.LANES(queue, owner, model))
   local place = {queue = queue, owner = owner, lane = lane, model = model}
   local limit, duration = limit_reached(load_account(owner))
   if limit then
     hold_owner(place, duration)
-  elseif not lane and call('EXISTS', lanes) == 0 then -- Redis has evicted the key.
-    leave_turns(load_owner(place))
-  elseif lane and call('EXISTS', lane_key_of(place)) == 0 then -- Likewise.
-    unregister_lane(place)
-  else
+  elseif not unregister_if_evicted(place) then
     place.is_newcomer = lane and is_newcomer(place, owner_score, lane_score)
     if lane and has_room_for_lane(free, place) then return place end
     pass_over(owners)
@@ -118,6 +118,8 @@ local function pass_over_lane(place)
   pass_over(lanes)
   if passed_over[lanes] == MAX_LANES_PASSED then pass_over(keys.OWNERS(place.queue, place.model)) end
 end
+
+-- Step 6, the job, is `choose_in_lane` in lib/reservations.lua.
 
 -- Step 7: the start of the job.
 
@@ -142,7 +144,8 @@ local function start(job, place, may_wait, prompt_tokens)
     size ~= nil and size <= MAX_INLINE_REQUEST_BYTES and call('GET', keys.REQUEST(job.id))}
 end
 
--- Moves a long prompt out of its lane, so that short prompts can pass it.
+-- Moves a long prompt out of its lane, so that short prompts can pass it. A job that is already in a
+-- subqueue stays there, and its owner is passed over.
 local function set_aside(job, place)
   if job.subqueue then return pass_over(keys.OWNERS(place.queue, place.model)) end
   drop_reservation(job)
@@ -172,7 +175,7 @@ local function still_waiting()
   for _, priority in ipairs(constants.PRIORITIES) do
     local weights, total = {}, 0
     for _, queue in ipairs(queues_with_work(priority)) do
-      for _, owner in ipairs(call('ZRANGEBYSCORE', keys.OWNERS(unpack(queue)), '-inf', HELD / 4, 'LIMIT', 0, 16)) do
+      for _, owner in ipairs(call('ZRANGEBYSCORE', keys.OWNERS(unpack(queue)), '-inf', MAX_UNHELD_SCORE, 'LIMIT', 0, MAX_OWNERS_WEIGHED)) do
         weights[owner] = load_account(owner).weight
       end
     end
@@ -181,17 +184,19 @@ local function still_waiting()
   end
 end
 
+-- The claim itself.
+
 local in_use = memory_in_use()
 if in_use >= CLAIM_THRESHOLD or call('HGET', keys.DRAINS(), args.worker) == '1' then return {{}, 0} end
 -- While outputs arrive faster than they move to storage, only interactive jobs start.
-if in_use >= FAIR_SHARE_THRESHOLD and call('EXISTS', keys.ARCHIVE_BACKLOG()) == 1 then free.background_sequences = 0 end
+if in_use >= FAIR_SHARE_THRESHOLD and call('EXISTS', keys.ARCHIVE_BACKLOG()) == 1 then free.allows_background = false end
 allow_writes_when_full()
 for _, model in ipairs(args.models) do sweep_due_jobs(keys.BACKING_OFF(model), join_lane, args.max_jobs) end
 release_due_owners()
 
 -- There are extra iterations, since a lane that is passed over yields no job.
 for _ = 1, 3 * args.max_jobs do
-  local queue = free.newcomer_sequences > 0 and #claims < args.max_jobs and next_queue()
+  local queue = free.sequences_with_preemption > 0 and #claims < args.max_jobs and next_queue()
   if not queue then break end
   local place = next_lane(unpack(queue))
   if place then

@@ -6,7 +6,7 @@
 -- Reply:  for each attempt, 0 if the claim is lost or this call is a repeat
 -- Events: `done`; or `reset` if the job is requeued with deltas that it cannot continue from
 --
--- include: charges, events, lifecycle, queue, repair, retries, totals
+-- include: charges, events, lifecycle, queue, records, repair, retries, totals
 
 local MAX_FAULTS = 3
 -- The wait after a first retryable error. It doubles with each further error.

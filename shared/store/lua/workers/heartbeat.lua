@@ -60,6 +60,6 @@ end
 
 local lost = {}
 for id, token in pairs(args.tokens_by_job) do
-  if claims[id] ~= token then lost[#lost + 1] = token .. ' ' .. id end
+  if claims[id] ~= token then lost[#lost + 1] = claim_name(token, id) end
 end
 return {lost, call('HGET', keys.DRAINS(), args.worker) or ''}
