@@ -1,6 +1,7 @@
 """Starts an API process, and serves until SIGINT or SIGTERM."""
 
 import asyncio
+import errno
 import ipaddress
 import logging
 import math
@@ -132,7 +133,10 @@ def listen(settings: ServingSettings) -> socket.socket:
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         where = f"{settings.host} port {settings.port}"
-        raise FatalError(f"--port: cannot listen on {where}: {cause}.") from error
+        message = f"--port: cannot listen on {where}: {cause}."
+        if error.errno == errno.EADDRINUSE:
+            message += " Stoker may already be running. If not, choose another --port."
+        raise FatalError(message) from error
 
 
 def _is_exposed(settings: ServingSettings) -> bool:

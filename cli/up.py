@@ -1,7 +1,6 @@
 """`stoker up`: runs Redis, vLLM, the API and the workers on one machine."""
 
 import asyncio
-import errno
 import logging
 import socket
 from collections.abc import Collection, Sequence
@@ -18,7 +17,7 @@ from cli.local_redis import local_redis, redis_server
 from cli.signals import call_on_stop_signals
 from cli.welcome import welcome_message
 from cli.worker import refuse_engine_flags
-from shared.errors import FatalError, UnavailableError
+from shared.errors import UnavailableError
 from shared.settings import (
     ApiSettings,
     ServingSettings,
@@ -37,7 +36,7 @@ async def run_everything(settings: UpSettings, vllm_args: Sequence[str]) -> None
     # Check the flags, the port and Redis's installation before the long wait for vLLM.
     if settings.engine:
         refuse_engine_flags(settings, vllm_args)
-    _require_free_port(settings)
+    listen(settings).close()
     if not settings.redis:
         redis_server()
     layout = None if settings.engine else Layout.plan(settings, vllm_args)
@@ -118,16 +117,6 @@ class _Supervisor:
 
     async def _stop_workers(self) -> None:
         await asyncio.gather(*(worker.stop() for worker in self._workers))
-
-
-def _require_free_port(settings: UpSettings) -> None:
-    try:
-        listen(settings).close()
-    except FatalError as error:
-        if isinstance(error.__cause__, OSError) and error.__cause__.errno == errno.EADDRINUSE:
-            hint = "Stoker may already be running. If not, choose another --port."
-            raise FatalError(f"{error} {hint}") from None
-        raise
 
 
 def _api_settings(settings: UpSettings, redis: str, layout: Layout | None) -> ApiSettings:
