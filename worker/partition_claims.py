@@ -92,8 +92,10 @@ class PartitionClaims:
     def _in_order(self, now: float) -> list[tuple[Store, _PartitionState]]:
         """The partitions that have jobs or may have, in the order in which to try them."""
 
-        def rank(state: _PartitionState) -> int:
-            return -1 if state.stale_at <= now else (state.top_priority or Priority.BULK).rank
+        def sort_key(state: _PartitionState) -> tuple[bool, int, float]:
+            # A stale partition that had no jobs may now have an interactive one.
+            priority = state.top_priority or Priority.INTERACTIVE
+            return state.stale_at > now, priority.rank, state.top_service
 
         states = ((each, self._states[each]) for each in self._partitions.available)
         worth_asking = (
@@ -101,7 +103,7 @@ class PartitionClaims:
             for store, state in states
             if state.down_until <= now and (state.top_priority or state.stale_at <= now)
         )
-        return sorted(worth_asking, key=lambda each: (rank(each[1]), each[1].top_service))
+        return sorted(worth_asking, key=lambda each: sort_key(each[1]))
 
     async def _claim_lower_priority(
         self,

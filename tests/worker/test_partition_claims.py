@@ -37,6 +37,17 @@ def claimer_of(stores):
     return PartitionClaims(SimpleNamespace(is_single=False, available=stores), "w")
 
 
+async def test_a_partition_with_unknown_jobs_is_asked_before_one_with_background_jobs(stores):
+    first, second, _ = stores
+    await queue(first, Priority.NORMAL, 1)
+    for store in (first, second):
+        await queue(store, Priority.INTERACTIVE, 1)
+    claimer = claimer_of(stores)
+    await take(claimer, 1)
+    claimer.note_new_job(first)
+    assert [each.priority for each in await take(claimer, 2)] == ["interactive", "normal"]
+
+
 async def test_a_partitions_bulk_jobs_do_not_pay_for_its_jobs_of_a_higher_priority(stores):
     first, second, _ = stores
     await queue(first, Priority.NORMAL, 60)
