@@ -47,13 +47,8 @@ UNTUNED_CONCURRENCIES = (5, 30)
 
 
 GPU_SCENARIO = Scenario(workloads.typical(10_000), random_arrivals(100, seconds=40))
-# These chats are as large as the backlog's requests. The extra prefill of larger chats would lower
-# the throughput, and look like a cost of Stoker's.
-CPU_SCENARIO = Scenario(
-    workloads.generate(300, 20, range(32, 65)),
-    random_arrivals(7, seconds=40, size=RequestSize(20, 48)),
-    warm_up_seconds=18,
-)
+# The backlog on a CPU lasts this long, so that every chat arrives while the engine is full.
+CPU_BACKLOG_SECONDS = 100
 
 
 class _Comparison:
@@ -183,21 +178,36 @@ async def real_vllm(stack: Stack) -> list[Figure]:
     """Compare Stoker with a flood on vLLM's CPU build, in an ABBA order that cancels CPU drift."""
     _, url = await stack.vllm(CPU_MODEL)
     engine = await _check_engine(url, sample_seconds=2)
+    scenario = await _cpu_scenario(stack, engine)
     results: dict[System, list[Result]] = {FLOOD: [], STOKER: []}
     for system in [FLOOD, STOKER, STOKER, FLOOD] * 2:
         # A flood's chats wait for the whole backlog, so only the first flood gets any.
         with_chats = system is STOKER or not results[FLOOD]
-        results[system].append(await measure(stack, engine, system, CPU_SCENARIO, with_chats))
+        results[system].append(await measure(stack, engine, system, scenario, with_chats))
     name, floods, stokers = "Real vLLM on a CPU, chats on a backlog", *results.values()
     relative = fmean(run.throughput for run in stokers) / fmean(run.throughput for run in floods)
     speedup = median(floods[0].ttfts) / median(ttft for run in stokers for ttft in run.ttfts)
     return [
+        Figure(f"{name}: requests in the backlog", len(scenario.backlog)),
         *_summarize(name, FLOOD, floods),
         *_summarize(name, STOKER, stokers),
         Figure(f"{name}: Stoker's {RELATIVE_THROUGHPUT}", relative, PERCENT, minimum=0.97),
         Figure(f"{name}: Stoker's own CPU", fmean(run.cores for run in stokers), "{:.2f} cores"),
         Figure(f"{name}: first token sooner than in a flood, median", speedup, TIMES, minimum=50),
     ]
+
+
+async def _cpu_scenario(stack: Stack, engine: Engine) -> Scenario:
+    """Size the backlog by a short flood, since some CPUs run vLLM several times faster."""
+    # A chat is as large as the backlog's requests. The extra prefill of larger chats would lower
+    # the throughput, and look like a cost of Stoker's.
+    size, output_lengths = RequestSize(20, 48), range(32, 65)
+    backlog = workloads.generate(300, size.input_tokens, output_lengths)
+    trial = Scenario(backlog, [(10, size)])
+    flood = await measure(stack, engine, FLOOD, trial, with_chats=False)
+    count = max(len(backlog), round(CPU_BACKLOG_SECONDS * flood.throughput / size.output_tokens))
+    backlog = workloads.generate(count, size.input_tokens, output_lengths)
+    return Scenario(backlog, random_arrivals(7, seconds=40, size=size), warm_up_seconds=18)
 
 
 def _summarize(name: str, system: System, runs: Sequence[Result]) -> Iterator[Figure]:
