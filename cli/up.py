@@ -113,7 +113,8 @@ class _Supervisor:
         loading = {each.process.pid for each in self._workers if layout}
         url = _local_url(settings)
         models, has_keys = await _until_ready(url, redis, loading)
-        print(printable(welcome_message(url, models, has_keys=has_keys)), flush=True)
+        welcome = welcome_message(url, models, settings.default_model, has_keys=has_keys)
+        print(printable(welcome), flush=True)
 
     async def _stop_workers(self) -> None:
         await asyncio.gather(*(worker.stop() for worker in self._workers))

@@ -10,10 +10,12 @@ from pathlib import Path
 from stoker.settings import url_flag
 
 
-def welcome_message(url: str, models: Sequence[str], *, has_keys: bool) -> str:
+def welcome_message(
+    url: str, models: Sequence[str], default_model: str | None, *, has_keys: bool
+) -> str:
     question = "Why is the sky blue?"
     messages = [{"role": "user", "content": question}]
-    chat = {"model": models[0], "messages": messages, "max_tokens": 50}
+    chat = {"model": default_model or models[0], "messages": messages, "max_tokens": 50}
     body = shlex.quote(json.dumps({"input": chat}))
     key = ' -H "Authorization: Bearer $STOKER_API_KEY"' if has_keys else ""
     first = "put a key in STOKER_API_KEY and " if has_keys else ""

@@ -63,6 +63,15 @@ async def test_each_engine_gets_a_worker(up, stack, engine):
     assert (await api.run(chat(model="another")))["status"] == "succeeded"
 
 
+@pytest.mark.parametrize("default", ["first", "second"])
+async def test_the_printed_line_asks_the_default_model(up, stack, default):
+    engine = Simulator(Shape(), models=("first", "second"))
+    url = await stack.enter_async_context(engine.serving(free_port()))
+    api = await up("--engine", url, "--default-model", default)
+    job = await run_printed_curl_line(api)
+    assert (job["status"], job["model"]) == ("succeeded", default)
+
+
 async def test_jobs_survive_a_restart(up, engine):
     api = await up("--engine", engine.url, "--grace=0")
     answered = await api.run(chat())
