@@ -104,6 +104,7 @@ class Claims(Repository):
         On a Cluster, no job below `lowest_priority` is claimed, since another partition has jobs
         of that priority. Only then does the reply have `charged`, `top_priority` and `weight`.
         """
+        await self._endings.wait_until_few_are_unwritten()
         token = secrets.token_hex(8)
         rows, retry_after, *of_partition = await self._scripts.claim(
             worker=worker,

@@ -13,6 +13,9 @@ from shared.store.scripts import Command, Scripts
 
 # So that one call blocks Redis for only a few milliseconds.
 MAX_ENDINGS_PER_CALL = 64
+# A worker claims no jobs while more outcomes than this wait to be written. Claiming is faster than
+# writing, so the answers of a fast engine would otherwise fill the worker's memory.
+MAX_UNWRITTEN = 512
 
 
 class Ending(NamedTuple):
@@ -35,11 +38,25 @@ class EndingWriter:
         self._scripts = scripts
         self._unsent: list[tuple[Ending, asyncio.Future[bool]]] = []
         self._sender: asyncio.Task[None] | None = None  # It ends when nothing is left to send.
+        self._unwritten = 0
+        self._written = asyncio.Event()
 
     async def write(self, ending: Ending) -> bool:
         """Returns False if the claim is lost, or this call is a repeat."""
-        if ending.outcome == "succeeded" and len(ending.body) > LARGE_BODY_BYTES:
-            return await self._write_large(ending)
+        is_large = ending.outcome == "succeeded" and len(ending.body) > LARGE_BODY_BYTES
+        self._unwritten += 1
+        try:
+            return await (self._write_large(ending) if is_large else self._write_in_group(ending))
+        finally:
+            self._unwritten -= 1
+            self._written.set()
+
+    async def wait_until_few_are_unwritten(self) -> None:
+        while self._unwritten > MAX_UNWRITTEN:
+            self._written.clear()
+            await self._written.wait()
+
+    async def _write_in_group(self, ending: Ending) -> bool:
         accepted = asyncio.Future[bool]()
         self._unsent.append((ending, accepted))
         if not self._sender or self._sender.done():
