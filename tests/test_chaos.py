@@ -14,7 +14,7 @@ from bench.chaos.fleet import Fleet
 from bench.chaos.plan import APIS, GPUS, OTHER_FAULTS, Fault, FaultKind, generate_faults
 from bench.chaos.records import BatchRecord, JobRecord, Question, RequestRecord
 from bench.chaos.run import run
-from bench.chaos.swapping_fleet import SwappingFleet
+from bench.chaos.swapping_fleet import MODELS, SwappingFleet
 from bench.client import session
 from shared.store import keys
 from tests.support.clients import until
@@ -30,8 +30,20 @@ async def test_nothing_is_lost_doubled_failed_or_wrong_through_one_fault_of_each
 
 
 @pytest.mark.long
-async def test_nothing_is_lost_either_while_workers_swap_models(stack):
-    report = await run(stack, seed=0, jobs=1_000, faults=len(OTHER_FAULTS), kind=SwappingFleet)
+async def test_nothing_is_lost_either_while_workers_swap_models(stack, monkeypatch):
+    # A fault may kill any sleeping engine, so the work goes on until an engine has been woken.
+    # With more models that can sleep than GPUs, each round of work needs a swap.
+    for name in ("fourth", "fifth"):
+        monkeypatch.setitem(MODELS, name, MODELS["first"])
+    monkeypatch.setattr(SwappingFleet, "models", tuple(MODELS))
+    report = await run(
+        stack,
+        seed=0,
+        jobs=1_000,
+        faults=len(OTHER_FAULTS),
+        kind=SwappingFleet,
+        needs_more_work=lambda fleet: not fleet.counts()["engines woken"],
+    )
     assert report.findings == []
     assert report.counts["engines woken"] > 0
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from bench.chaos.clients import Clients
 from bench.chaos.fleet import Fleet
 from bench.chaos.plan import Fault, FaultKind, generate_faults
 from bench.chaos.records import JobRecord, RequestRecord
+from bench.chaos.traffic import JOBS_PER_ROUND, Record
 from bench.client import session
 from bench.figures import SECONDS, Figure, percentile
 from bench.stack import Stack
@@ -31,7 +33,15 @@ class Report:
     recoveries: dict[FaultKind, list[float]] = field(default_factory=lambda: defaultdict(list))
 
 
-async def run(stack: Stack, seed: int, jobs: int, faults: int, kind: type[Fleet] = Fleet) -> Report:
+async def run(
+    stack: Stack,
+    seed: int,
+    jobs: int,
+    faults: int,
+    kind: type[Fleet] = Fleet,
+    needs_more_work: Callable[[Fleet], bool] = lambda _: False,
+) -> Report:
+    """Send `jobs` jobs during the faults, and then more for as long as `needs_more_work`."""
     plan = generate_faults(seed, faults, kind.fault_kinds)
     work = traffic.generate_work(seed, jobs, documents=20, models=kind.models)
     fleet = await kind.start(stack)
@@ -47,9 +57,12 @@ async def run(stack: Stack, seed: int, jobs: int, faults: int, kind: type[Fleet]
         async with asyncio.TaskGroup() as tasks:
             for fault in plan:
                 tasks.create_task(inject(fault))
-            with suppress(TimeoutError):  # The checker reports unfinished work as lost.
-                async with asyncio.timeout(plan[-1].at + LOST_AFTER_SECONDS):
-                    await traffic.send(clients, work, plan[-1].at + kind.seconds_after_faults)
+            duration = plan[-1].at + kind.seconds_after_faults
+            await _send(clients, work, duration, lost_after=plan[-1].at + LOST_AFTER_SECONDS)
+        while needs_more_work(fleet):
+            more = traffic.generate_work(seed + len(work), JOBS_PER_ROUND, models=kind.models)
+            await _send(clients, more, 0, lost_after=LOST_AFTER_SECONDS)
+            work += more
         await traffic.record_listings(clients, work)
     fleet.check()
 
@@ -109,6 +122,14 @@ async def chaos(
         figures.append(Figure(f"{name}: proxied requests that ended as '{outcome}'", count))
     figures += (Figure(f"{name}: {what}", count) for what, count in report.counts.items())
     return [*figures, Figure(f"{name}: streams that were resumed", report.resumed)]
+
+
+async def _send(
+    clients: Clients, work: Sequence[Record], seconds: float, lost_after: float
+) -> None:
+    with suppress(TimeoutError):  # The checker reports unfinished work as lost.
+        async with asyncio.timeout(lost_after):
+            await traffic.send(clients, work, seconds)
 
 
 def _was_resumed(job: JobRecord) -> bool:
