@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from typing import NoReturn
@@ -30,7 +31,7 @@ KEEP_ALIVE_INTERVAL = 10.0
 MAX_SILENT_WAIT = 45.0
 
 
-class _ProxyResponse(Response):
+class _ProxyResponse(Response, ABC):
     """Ends when the answer is sent, on a shutdown or a long outage, or on a disconnect."""
 
     _scope: Scope
@@ -51,9 +52,9 @@ class _ProxyResponse(Response):
             return await self._fail(failure)
         return await self._respond(unsent) if unsent else None
 
+    @abstractmethod
     async def _answer(self) -> Response | None:
         """The response to send, or None if it has been streamed."""
-        raise NotImplementedError
 
     async def _fail(self, failure: StokerError) -> None:
         await self._respond(errors.as_response(failure, self._scope["path"]))

@@ -3,6 +3,8 @@
 The answers are plain text. These routes' tools and thinking are tested on real vLLM.
 """
 
+from abc import ABC, abstractmethod
+
 import orjson
 
 from bench.simulator import text
@@ -11,7 +13,7 @@ from shared import Json
 from stoker.wire.endpoint import Endpoint
 
 
-class _EventExchange(Exchange):
+class _EventExchange(Exchange, ABC):
     last_frames = b""
 
     def __init__(
@@ -36,8 +38,8 @@ class _EventExchange(Exchange):
             self._next_token(position)
         return self._answer()
 
-    def _answer(self) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def _answer(self) -> Json: ...
 
     def _next_token(self, position: int) -> str:
         self._tokens.append(text.token(self.prompts[0], 0, position))
