@@ -26,6 +26,9 @@ POLL_SECONDS = 1.0
 TIMEOUT_SECONDS = 2.0
 # How long a partition is skipped after a claim has failed.
 SKIP_SECONDS = 2.0
+# A partition is skipped while more of the worker's outcomes than this wait to be stored there.
+# Claiming is faster than storing, so a fast engine's answers would otherwise fill the memory.
+MAX_UNSTORED_OUTCOMES = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,8 @@ class PartitionClaims:
     async def claim(self, models: Sequence[str], capacity: Capacity) -> ClaimResult:
         if self._partitions.is_single:
             store = self._partitions.first
+            if _is_behind_on_outcomes(store):
+                return ClaimResult([])
             reply = await store.claims.claim(self._worker_id, models, capacity, self._jobs_claimed)
             self._jobs_claimed += len(reply.claims)
             return ClaimResult(reply.claims, len(reply.claims) == MAX_CLAIM, reply.retry_after)
@@ -97,7 +102,8 @@ class PartitionClaims:
             priority = state.top_priority or Priority.INTERACTIVE
             return state.stale_at > now, priority.rank, state.top_service
 
-        states = ((each, self._states[each]) for each in self._partitions.available)
+        stores = (each for each in self._partitions.available if not _is_behind_on_outcomes(each))
+        states = ((each, self._states[each]) for each in stores)
         worth_asking = (
             (store, state)
             for store, state in states
@@ -166,3 +172,7 @@ class PartitionClaims:
         if priority:
             rivals = (each for each in self._states.values() if each.top_priority is priority)
             self._starting_service[priority] = min(each.top_service for each in rivals)
+
+
+def _is_behind_on_outcomes(store: Store) -> bool:
+    return store.claims.unstored_outcomes > MAX_UNSTORED_OUTCOMES

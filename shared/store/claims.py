@@ -47,7 +47,8 @@ class Claim:
     is_newcomer: bool = False  # See `Capacity`.
     is_proxied: bool = False
     worker: str = ""
-    request: bytes | None = field(default=None, compare=False, repr=False)  # unless it is large
+    # None if the request is large. `Claims.request` then fetches the request.
+    request: bytes | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> bytes:
@@ -72,8 +73,13 @@ class Claims(Repository):
         super().__init__(connection, pubsub)
         self._endings = EndingWriter(connection.scripts)
 
+    @property
+    def unstored_outcomes(self) -> int:
+        """How many calls of `finish` in this process wait for Redis."""
+        return self._endings.pending_count
+
     def on_work(self, model: str, worker_id: str, wake: Wake) -> Listening:
-        """Call `wake` when a short queue of the model gets a job.
+        """Call `wake` when a job is queued for the model. A long queue sends no notification.
 
         If the job is placed with another worker, the call comes later, since a claim that finds
         nothing would only delay that worker's claim.
@@ -99,14 +105,13 @@ class Claims(Repository):
         jobs_claimed: int,
         lowest_priority: Priority | None = None,
     ) -> ClaimReply:
-        """Claim as many jobs as fit. `jobs_claimed` counts the jobs that the worker has had.
+        """Claim as many jobs as fit. `jobs_claimed` is the worker's total so far.
 
         On a Cluster, no job below `lowest_priority` is claimed, since another partition has jobs
         of that priority. Only then does the reply have `charged`, `top_priority` and `weight`.
         """
-        await self._endings.wait_until_few_are_unwritten()
         token = secrets.token_hex(8)
-        rows, retry_after, *of_partition = await self._scripts.claim(
+        rows, retry_after, *cluster_fields = await self._scripts.claim(
             worker=worker,
             token=token,
             lease=microseconds(LEASE),
@@ -127,7 +132,7 @@ class Claims(Repository):
         )
         claims = [_as_claim(row, token, worker) for row in rows]
         seconds = retry_after / MICROSECONDS or None
-        match of_partition:
+        match cluster_fields:
             case [charged, priority, weight]:
                 return ClaimReply(
                     claims, seconds, charged, Priority(priority.decode()), float(weight)
@@ -153,19 +158,20 @@ class Claims(Repository):
 
         `log_length` is the number of the last event that the attempt logged. `exceeded_context` is
         the engine's context length if the job did not fit in it, and otherwise 0. Such a job is
-        requeued if any engine of the model has a longer context. `used` is charged if the job
-        has ended without an answer.
+        requeued if any engine of the model has a longer context. If the job has ended without an
+        answer, its owner is charged the tokens in `used`.
         """
         name, body = _name_and_body(outcome)
         counts: tuple[int | None, int | None, int | None]
         counts = (used.input_tokens, None, used.output_tokens) if used else (None, None, None)
         if isinstance(outcome, outcomes.Succeeded):
             counts = outcome.tokens[0], outcome.cached_tokens, outcome.tokens[1]
-        of_claim = claim.job_id, claim.token, claim.worker
         input_tokens, cached, output = ("" if each is None else each for each in counts)
         return await self._endings.write(
             Ending(
-                *of_claim,
+                claim.job_id,
+                claim.token,
+                claim.worker,
                 name,
                 body or b"",
                 log_length,

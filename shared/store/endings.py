@@ -1,4 +1,4 @@
-"""Writes the outcomes of attempts. Those that arrive during a call share the next call."""
+"""Stores the outcomes of attempts. All that arrive while finish.lua runs go into its next call."""
 
 import asyncio
 from collections.abc import Sequence
@@ -13,18 +13,15 @@ from shared.store.scripts import Command, Scripts
 
 # So that one call blocks Redis for only a few milliseconds.
 MAX_ENDINGS_PER_CALL = 64
-# A worker claims no jobs while more outcomes than this wait to be written. Claiming is faster than
-# writing, so the answers of a fast engine would otherwise fill the worker's memory.
-MAX_UNWRITTEN = 512
 
 
 class Ending(NamedTuple):
-    """An attempt's outcome, as finish.lua takes it. An unknown count is an empty string."""
+    """An attempt's outcome, as finish.lua takes it. An unknown token count is an empty string."""
 
     id: str
     token: str
     worker: str
-    outcome: str  # the name of its handler
+    outcome: str  # the name of the handler in finish.lua, such as `succeeded`
     body: bytes
     log_length: int
     exceeded_context: int
@@ -38,23 +35,16 @@ class EndingWriter:
         self._scripts = scripts
         self._unsent: list[tuple[Ending, asyncio.Future[bool]]] = []
         self._sender: asyncio.Task[None] | None = None  # It ends when nothing is left to send.
-        self._unwritten = 0
-        self._written = asyncio.Event()
+        self.pending_count = 0  # of the calls of `write` that have not returned
 
     async def write(self, ending: Ending) -> bool:
-        """Returns False if the claim is lost, or this call is a repeat."""
+        """Store the outcome. Returns False if the claim is lost or the outcome is a repeat."""
         is_large = ending.outcome == "succeeded" and len(ending.body) > LARGE_BODY_BYTES
-        self._unwritten += 1
+        self.pending_count += 1
         try:
             return await (self._write_large(ending) if is_large else self._write_in_group(ending))
         finally:
-            self._unwritten -= 1
-            self._written.set()
-
-    async def wait_until_few_are_unwritten(self) -> None:
-        while self._unwritten > MAX_UNWRITTEN:
-            self._written.clear()
-            await self._written.wait()
+            self.pending_count -= 1
 
     async def _write_in_group(self, ending: Ending) -> bool:
         accepted = asyncio.Future[bool]()
@@ -65,7 +55,7 @@ class EndingWriter:
 
     async def _write_large(self, ending: Ending) -> bool:
         key = keys.STAGED_OUTPUT(ending.id, ending.token)
-        # A full Redis refuses the SET. The script can still write, so it then takes the body.
+        # A full Redis refuses the SET. finish.lua can still write, so the body is then an argument.
         with suppress(OutOfMemoryError):
             stage = ("SET", key, ending.body, "EX", STAGED_BODY_SECONDS)
             return (await self._finish([ending._replace(body=b"")], stage))[0]
@@ -79,8 +69,9 @@ class EndingWriter:
     async def _send(self, group: Sequence[tuple[Ending, asyncio.Future[bool]]]) -> None:
         try:
             replies = await self._finish([ending for ending, _ in group])
-        except Exception as error:  # noqa: BLE001 (The callers get it.)
-            if isinstance(error, StoreError) and len(group) > 1:  # One job's error fails no other.
+        except Exception as error:  # noqa: BLE001 (Each waiting `write` raises the error.)
+            # Retry each outcome alone, so that one damaged job does not fail the group.
+            if isinstance(error, StoreError) and len(group) > 1:
                 for each in group:
                     await self._send([each])
             for _, accepted in group:

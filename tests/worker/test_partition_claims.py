@@ -1,16 +1,19 @@
 """Between partitions, priorities and shares hold as they do within one."""
 
+import asyncio
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from shared.models.job import Capacity
 from shared.store import Store
+from shared.store.constants import LARGE_BODY_BYTES
 from stoker.wire.job import Priority
-from tests.shared.store.shortcuts import submit
+from tests.shared.store.shortcuts import ANSWER, claim, submit
 from worker import partition_claims
-from worker.partition_claims import PartitionClaims
+from worker.partition_claims import MAX_UNSTORED_OUTCOMES, PartitionClaims
 
 ONE_JOB = Capacity(1, 1, 10**9)
 
@@ -77,3 +80,33 @@ async def test_no_priority_starves_in_a_partition_of_its_own(stores):
     await take(claimer, 5)
     counts = Counter(each.priority for each in await take(claimer, 80))
     assert counts == {"interactive": 76, "normal": 2, "bulk": 2}
+
+
+async def start_storing_too_many_outcomes(store, answer=ANSWER):
+    count, held = MAX_UNSTORED_OUTCOMES + 1, []
+    await queue(store, Priority.NORMAL, count + 1)
+    while len(held) < count:
+        held += await claim(store, count - len(held))
+    writes = asyncio.gather(*(store.claims.finish(each, answer) for each in held))
+    await asyncio.sleep(0)
+    return writes
+
+
+@pytest.mark.parametrize("padding", [0, LARGE_BODY_BYTES])
+async def test_no_job_is_claimed_while_many_outcomes_wait_to_be_stored(store, padding):
+    claimer = PartitionClaims(SimpleNamespace(is_single=True, first=store), "w")
+    answer = replace(ANSWER, output=ANSWER.output + b" " * padding)
+    writes = await start_storing_too_many_outcomes(store, answer)
+    assert await take(claimer, 1) == []
+    assert all(await writes)
+    assert len(await take(claimer, 1)) == 1
+
+
+async def test_outcomes_that_wait_for_one_partition_stop_no_claim_from_another(stores):
+    first, second, _ = stores
+    of_second = await queue(second, Priority.BULK, 1)
+    claimer = claimer_of(stores)
+    writes = await start_storing_too_many_outcomes(first)
+    assert {each.job_id for each in await take(claimer, 1)} == of_second
+    assert all(await writes)
+    assert [each.priority for each in await take(claimer, 1)] == [Priority.NORMAL]

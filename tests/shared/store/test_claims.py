@@ -1,6 +1,5 @@
 import asyncio
 from collections import Counter
-from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -9,8 +8,7 @@ from shared.models.job import Capacity, Size
 from shared.models.outcome import Crashed, Requeued, Succeeded
 from shared.models.owner import ANONYMOUS, Limits, Owner
 from shared.store import keys
-from shared.store.constants import CRASHES_TO_RUN_GROUPED, CRASHES_TO_RUN_SINGLY, LARGE_BODY_BYTES
-from shared.store.endings import MAX_UNWRITTEN
+from shared.store.constants import CRASHES_TO_RUN_GROUPED, CRASHES_TO_RUN_SINGLY
 from stoker.wire.job import Priority
 from tests.shared.store.shortcuts import ANSWER, FAULT, append, claim, claim_one, heartbeat, submit
 from tests.support.clients import until
@@ -35,21 +33,6 @@ async def test_every_twentieth_claim_prefers_the_lowest_priority(store):
         await submit(store, priority=priority)
     claims = await claim(store, 40)
     assert [i for i, each in enumerate(claims) if each.priority is Priority.BULK] == [19, 39]
-
-
-@pytest.mark.parametrize("padding", [0, LARGE_BODY_BYTES])
-async def test_no_job_is_claimed_while_many_answers_wait_to_be_written(store, padding):
-    count, claims = 2 * MAX_UNWRITTEN, []
-    for _ in range(count + 1):
-        await submit(store)
-    while len(claims) < count:
-        claims += await claim(store, count - len(claims))
-    answer = replace(ANSWER, output=ANSWER.output + b" " * padding)
-    writes = [asyncio.create_task(store.claims.finish(each, answer)) for each in claims]
-    await asyncio.sleep(0)
-    assert len(await claim(store, 1)) == 1
-    assert sum(not each.done() for each in writes) <= MAX_UNWRITTEN
-    assert all(await asyncio.gather(*writes))
 
 
 async def test_owners_take_turns_however_many_lanes_one_has(store):
