@@ -42,6 +42,9 @@ gc.set_threshold(10_000)  # Collect garbage less often, to save CPU.
 
 # A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The same holds for SIGHUP under `nohup`. Commands do not inherit a handler that does nothing.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 # A port stays free between `free_port()` and the server's bind, so two pytest workers could pick
 # the same port. Each worker therefore gets its own range, below the range that `stoker up` uses.
